@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class CodegenError(Exception):
+    """A refusal. The message names the cause and, where there is one, the remedy."""
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Says where a refusal happened: in which file, or in which part of it."""
+    try:
+        yield
+    except CodegenError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def quoted(text: str) -> str:
+    """Text from a file, made short and safe for a terminal."""
+    return repr(text if len(text) <= 80 else text[:80] + "...")

@@ -1,0 +1,59 @@
+"""From a policy to RLtools' current tree, plus our own group for what that cannot hold."""
+
+from codegen.formats.layout import OWN_GROUP, OWN_LAYERS, OWN_VERSION, TYPE_NAMES, WRAPPER_CONTENT
+from codegen.formats.tree import Dataset, Group
+from codegen.model import GRU, MLP, Dense, Layer, MultiAgent, Policy, Sequential, Standardize
+from codegen.model.containers import walk
+
+
+def policy_tree(policy: Policy, example_paths: tuple[str, str] = ("inputs/0", "outputs/0")) -> Group:
+    actor = _layer(policy.actor)
+    # PX4 looks for the name in the first 256 bytes.
+    actor.attributes = {"checkpoint_name": policy.name, **actor.attributes}
+    actor.attributes["meta"] = policy.meta or '{"environment": {}}'
+    root = Group(children={"actor": actor})
+    if (example := policy.actor_example) is not None:
+        for path, array in zip(example_paths, (example.observations, example.actions), strict=True):
+            root.put(f"example/{path}", Dataset.of(array))
+    root.put(OWN_GROUP, _own_group(policy))
+    return root
+
+
+def _layer(layer: Layer) -> Group:
+    group = Group({"type": TYPE_NAMES[type(layer)]} if type(layer) in TYPE_NAMES else {})
+    parameters = layer.parameters
+    match layer:
+        case Dense():
+            group.attributes["activation_function"] = layer.activation.value
+        case Standardize():
+            parameters["precision"] = layer.factor  # RLtools' runtime loader would multiply by a zero
+        case MLP(layers=(first, *hidden, last)):
+            group.attributes["num_layers"] = str(len(layer.layers))
+            group.put("input_layer", _layer(first))
+            group.put("hidden_layers", Group(children={str(i): _layer(d) for i, d in enumerate(hidden)}))
+            group.put("output_layer", _layer(last))
+        case Sequential():
+            group.put("layers", Group(children={str(i): _layer(c) for i, c in enumerate(layer.layers)}))
+        case MultiAgent():
+            group.put(WRAPPER_CONTENT, _layer(layer.content))
+    for name, array in parameters.items():
+        group.put(f"{name}/parameters", Dataset.of(array))
+    return group
+
+
+def _own_group(policy: Policy) -> Group:
+    nodes = list(walk(policy.actor))
+    attributes = {
+        "version": str(OWN_VERSION),
+        "fast_gates": " ".join(str(int(node.fast)) for node in nodes if isinstance(node, GRU)),
+        "agents": " ".join(str(node.agents) for node in nodes if isinstance(node, MultiAgent)),
+        "control_hz": "" if policy.control_hz is None else repr(float(policy.control_hz)),
+        "action_meaning": policy.action_meaning,
+    }
+    own = Group({name: value for name, value in attributes.items() if value})
+    for name in OWN_LAYERS:
+        if (layer := getattr(policy, name)) is not None:
+            own.put(name, Group(children={part: Dataset.of(a) for part, a in layer.parameters.items()}))
+    if own.children and policy.example is not None:
+        own.put("example_output", Dataset.of(policy.example.actions))
+    return own

@@ -1,0 +1,182 @@
+"""What every kernel call has in common, and the elementwise calls on floats."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from codegen.lowering.steps import Step
+from codegen.lowering.tiling import Tuning, Walk, plan_sweep
+from codegen.model import Clip, Rescale
+from codegen.model.arrays import FLOAT32_MAX, Floats
+
+Kind = Literal["real", "fixed"]
+Array = NDArray[Any]
+
+CALL_BYTES = 24
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op(ABC):
+    """One call in the generated step, with its twin in NumPy."""
+
+    template: ClassVar[str]  # in templates/kernels/
+    writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
+    has_assembly: ClassVar[bool] = True
+
+    label: str
+    size: int
+
+    @abstractmethod
+    def run(self, value: Any) -> Any:
+        """Takes and gives [steps, batch, n]: float32 arrays, or blocks of integers."""
+
+    @property
+    @abstractmethod
+    def code_bytes(self) -> int:
+        """About the size of the kernel on a Cortex-M4, erring high."""
+
+    @property
+    def kernel(self) -> str:
+        """Calls with the same kernel name share one function."""
+        return f"{self.template}_{self.size}"
+
+    @property
+    def parts(self) -> tuple["Op", ...]:
+        """The calls whose kernels this one needs."""
+        return (self,)
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        """What its C kernel calls, from templates/kernels/helpers/."""
+        return ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The step's local variables that the call sets."""
+        return ()
+
+    @property
+    def constants(self) -> Array | None:
+        return None
+
+    @property
+    def tables(self) -> dict[str, Array]:
+        """Constants that all calls share, by name."""
+        return {}
+
+    @property
+    def scratch_size(self) -> int:
+        return self.size
+
+    @property
+    def initial_memory(self) -> Array | None:
+        """A recurrent call leaves its result in the next memory, not in its scratch."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sweep(Op):
+    """A call that visits each value once."""
+
+    group: ClassVar[int] = 4
+    bytes_each: ClassVar[int]
+
+    tuning: Tuning
+
+    @property
+    def walk(self) -> Walk:
+        return plan_sweep(self.size, self.group, self.bytes_each, self.tuning)
+
+    @property
+    def code_bytes(self) -> int:
+        return 32 + self.walk.cost.code_bytes
+
+
+class Guard(Sweep):
+    """Finds the largest exponent, and ends the step at a NaN or an infinity."""
+
+    template, group, bytes_each = "peak", 2, 6
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return ("peak",)
+
+    def run(self, value: Floats) -> Floats:
+        if not np.isfinite(value).all():
+            raise OverflowError
+        return value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Copy(Sweep):
+    template, group, bytes_each = "copy", 16, 0
+
+    kind: Kind
+
+    @property
+    def kernel(self) -> str:
+        return f"copy_{self.kind}_{self.size}"
+
+    def run(self, value: Array) -> Array:
+        return value
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Columns(Sweep):
+    """A sweep with a few constants for each value, one row of `columns` each."""
+
+    writes = "real"
+
+    columns: Floats
+
+    @property
+    def constants(self) -> Array:
+        return self.columns.ravel()
+
+
+class Affine(Columns):
+    """(x - mean) * scale + rest. Subtracting first keeps the digits of a small spread on a large mean."""
+
+    template, bytes_each = "affine", 13
+
+    def run(self, value: Floats) -> Floats:
+        mean, scale, rest = self.columns.T
+        result: Floats = (value - mean) * scale + rest
+        return result
+
+
+class Clamp(Columns):
+    template, bytes_each = "clamp", 29
+
+    def run(self, value: Floats) -> Floats:
+        return np.clip(value, self.columns[:, 0], self.columns[:, 1])
+
+
+def elementwise(step: Step, tuning: Tuning) -> list[Op]:
+    label, layer, size = step.label, step.layer, step.layer.input_size
+    if isinstance(layer, Clip):
+        bounds = np.stack([layer.low, layer.high], axis=1).clip(-FLOAT32_MAX, FLOAT32_MAX)
+        clamp = Clamp(label=label, size=size, tuning=tuning, columns=bounds.astype(np.float32))
+        return [Guard(label=label, size=size, tuning=tuning), clamp]
+    assert isinstance(layer, Rescale)
+    scale, offset = layer.scale.astype(np.float64), layer.offset.astype(np.float64)
+    centred = np.abs(offset) < 1e30 * np.abs(scale)
+    mean = np.divide(-offset, scale, out=np.zeros(size), where=centred).astype(np.float32)
+    columns = np.stack([mean, scale, offset + scale * mean], axis=1).astype(np.float32)
+    return [Affine(label=label, size=size, tuning=tuning, columns=columns)]
+
+
+def accumulate(start: Array, weights: Array, x: Array, multiply: Callable[[Array, Array], Array]) -> Array:
+    """start + weights @ x, one product after the other, as the kernels add them."""
+    rows = x.reshape(-1, x.shape[-1], 1)
+    sums = np.broadcast_to(start, (*x.shape[:-1], len(weights))).reshape(len(rows), -1).copy()
+    batch, columns = max(1, 2**16 // weights.size), np.ascontiguousarray(weights.T)
+    for first in range(0, len(rows), batch):
+        products = multiply(columns, rows[first : first + batch])
+        products[:, 0] += sums[first : first + batch]
+        sums[first : first + batch] = products.sum(axis=1)
+    return sums.reshape(*x.shape[:-1], -1)

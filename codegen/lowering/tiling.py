@@ -1,0 +1,151 @@
+"""Shapes the loops of the Cortex-M4 kernels, trading cycles against bytes of code."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LOOP_CYCLES, _LOOP_BYTES = 5, 12
+_TILE_CYCLES = 14
+_CACHED_BYTES = 960  # a tile's code must stay in an STM32F4's 1 KB instruction cache
+
+
+class Tuning(NamedTuple):
+    byte_price: float  # the cycles that a byte of code must save to be worth having
+    curve_degree: int  # a higher degree takes longer, and makes a table smaller
+
+
+TUNINGS = (
+    Tuning(0.03, 3),
+    Tuning(0.1, 3),
+    Tuning(0.1, 4),
+    Tuning(0.25, 4),
+    Tuning(0.25, 5),
+    Tuning(0.6, 5),
+    Tuning(2, 5),
+    Tuning(100, 5),
+)
+
+
+class Cost(NamedTuple):
+    cycles: int
+    code_bytes: int
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Crosses `straight` values without a loop, then `loops` times `unrolled` more, `group` at a time."""
+
+    group: int
+    straight: int
+    unrolled: int
+    loops: int
+    cost: Cost
+
+    @property
+    def count(self) -> int:
+        return self.straight + self.unrolled * self.loops
+
+
+def plan_walk(count: int, group: int, each: Callable[[int], Cost], byte_price: float, room: int) -> Walk:
+    """`each` prices one group of so many values; `room` bounds the bytes of code."""
+
+    def span(values: int) -> Cost:
+        whole, rest = each(group), each(values % group) if values % group else Cost(0, 0)
+        return Cost(*(values // group * a + b for a, b in zip(whole, rest, strict=True)))
+
+    walks = [Walk(group, count, 0, 0, span(count))]
+    for unrolled in range(group, min(count // 2, 64) + 1, group):
+        loops, straight = divmod(count, unrolled)
+        head, body = span(straight), span(unrolled)
+        cycles = head.cycles + loops * (body.cycles + _LOOP_CYCLES)
+        cost = Cost(cycles, head.code_bytes + body.code_bytes + _LOOP_BYTES)
+        walks.append(Walk(group, straight, unrolled, loops, cost))
+    return min(
+        walks, key=lambda w: (max(w.cost.code_bytes, room), w.cost.cycles + byte_price * w.cost.code_bytes)
+    )
+
+
+def plan_sweep(count: int, group: int, bytes_each: int, tuning: Tuning) -> Walk:
+    """A walk for an elementwise kernel, whose groups each cost a load and a store."""
+    return plan_walk(count, group, lambda n: Cost(2, 8 + n * bytes_each), 2 * tuning.byte_price, 400)
+
+
+class Arithmetic(NamedTuple):
+    """The registers that a matrix kernel is free to use, and the cost of one multiply-add."""
+
+    registers: int
+    multiply_add: Cost
+
+
+INTEGERS = Arithmetic(12, Cost(1, 4))
+FLOATS = Arithmetic(16, Cost(2, 8))
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`count` tiles of `rows` sums kept in registers. Weights arrive `burst` at a time.
+
+    There is one walk for each input vector.
+    """
+
+    rows: int
+    count: int
+    burst: int
+    walks: tuple[Walk, ...]
+
+    @property
+    def cost(self) -> Cost:
+        cycles = _TILE_CYCLES + sum(walk.cost.cycles for walk in self.walks)
+        code_bytes = (36 + 12 * self.rows) * len(self.walks) + sum(w.cost.code_bytes for w in self.walks)
+        return Cost(self.count * cycles, code_bytes)
+
+
+Tiling = tuple[Tile, ...]
+
+
+@cache
+def plan_tiling(
+    rows: int, columns: tuple[int, ...], heights: Sequence[int], arithmetic: Arithmetic, tuning: Tuning
+) -> Tiling:
+    """Tiles of the best of `heights`, then one shorter tile for the rows left over."""
+
+    def tiling(height: int) -> Tiling:
+        shapes = ((height, rows // height), (rows % height, 1))
+        return tuple(_tile(r, n, columns, arithmetic, tuning.byte_price) for r, n in shapes if r and n)
+
+    return min(map(tiling, heights), key=lambda tiles: sum(_price(t, tuning.byte_price) for t in tiles))
+
+
+def _price(tile: Tile, byte_price: float) -> float:
+    return tile.cost.cycles + byte_price * tile.cost.code_bytes
+
+
+def _tile(rows: int, count: int, columns: tuple[int, ...], arithmetic: Arithmetic, byte_price: float) -> Tile:
+    """Splits the registers that the sums leave between inputs and weights."""
+    free, (cycles, code_bytes) = arithmetic.registers - rows, arithmetic.multiply_add
+
+    def split(inputs: int) -> Tile:
+        def each(values: int) -> Cost:
+            products = values * rows
+            loads = 1 + math.ceil(products / (free - inputs))
+            short_loads = arithmetic is INTEGERS and free <= 6
+            size = loads * (2 if short_loads else 4) + products * code_bytes
+            return Cost(loads + values + products * (1 + cycles), size)
+
+        room = _CACHED_BYTES - (36 + 12 * rows) * len(columns)
+        walks = tuple(plan_walk(n, inputs, each, byte_price / count, room // len(columns)) for n in columns)
+        return Tile(rows, count, free - inputs, walks)
+
+    return min(map(split, range(2, min(free - 1, 7))), key=lambda tile: _price(tile, byte_price))
+
+
+def pack(matrix: NDArray[Any], height: int) -> NDArray[Any]:
+    """The order in which kernels read: tile after tile of `height` rows, each column by column."""
+    whole = len(matrix) // height * height
+    tiles = matrix[:whole].reshape(-1, height, matrix.shape[1]).transpose(0, 2, 1)
+    return np.concatenate([tiles.ravel(), matrix[whole:].T.ravel()])

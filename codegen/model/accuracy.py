@@ -1,0 +1,80 @@
+"""What it means for two sets of actions to be equal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.model.arrays import Floats
+from codegen.model.layers import Layer, Standardize
+
+TOLERANCE = 1e-5
+_ROUNDING_TRIALS = 8
+_ROUNDING_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The largest error, and the place that comes closest to what is allowed there."""
+
+    largest_error: float
+    step: int
+    sequence: int
+    action: int
+    error: float
+    allowed: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.allowed
+
+    def __str__(self) -> str:
+        return (
+            f"action {self.action} at step {self.step} of sequence {self.sequence}"
+            f" is off by {self.error:.2g}, where {self.allowed:.2g} is allowed"
+        )
+
+
+def compare(network: Layer, observations: Floats, actions: Floats, expected: Floats) -> Comparison:
+    """Allows 1e-5, relative to a step's largest action if that is over 1.
+
+    Where float32 itself cannot do that well on these observations, its rounding is allowed too.
+    """
+    with np.errstate(invalid="ignore"):
+        error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
+    size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
+    allowed = np.broadcast_to(TOLERANCE * np.maximum(1, size), error.shape)
+    if (error > allowed).any():
+        allowed = np.maximum(allowed, _ROUNDING_MARGIN * _float32_error(network, observations))
+    worst = step, sequence, action = np.unravel_index(np.argmax(error / allowed), error.shape)
+    return Comparison(
+        float(error.max()), int(step), int(sequence), int(action), float(error[worst]), float(allowed[worst])
+    )
+
+
+def usual_range(network: Layer, observations: Floats | None) -> tuple[Floats, Floats]:
+    """Each input's centre and spread: by the normaliser, else by sample observations, else 0 and 1."""
+    for leaf, agents in network.leaves():
+        if isinstance(leaf, Standardize):
+            spread = 1 / np.abs(leaf.factor.astype(np.float64)).clip(min=1e-30)
+            return np.tile(leaf.mean.astype(np.float64), agents), np.tile(spread, agents)
+        if not leaf.elementwise:
+            break
+    size = network.input_size
+    rows = np.ones((1, size)) if observations is None else observations.reshape(-1, size).astype(np.float64)
+    spread = np.sqrt(np.mean(rows**2, axis=0))
+    return np.zeros(size), np.where(spread > 0, spread, 1)
+
+
+def _float32_error(network: Layer, observations: Floats) -> Floats:
+    """Per sequence, how far plain float32 strays when the inputs move by a rounding of the largest."""
+    centre, spread = usual_range(network, observations)
+    rng = np.random.default_rng(0)
+    worst = np.zeros((1, observations.shape[1], 1))
+    with np.errstate(all="ignore"):
+        nudge = 2.0**-24 * spread * np.abs((observations - centre) / spread).max(axis=-1, keepdims=True)
+        exact = network.run(observations)
+        for _ in range(_ROUNDING_TRIALS):
+            rounded = network.run(observations + nudge * rng.normal(size=nudge.shape), np.float32)
+            error = np.nan_to_num(np.abs(rounded - exact), posinf=0)
+            worst = np.maximum(worst, error.max(axis=(0, 2), keepdims=True))
+    return worst

@@ -1,0 +1,30 @@
+"""Exact ways to move a scale and offset past, or into, a neighbouring layer. All work in float64."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from codegen.model.layers import GRU, Clip, Dense, Rescale
+
+Matrix = TypeVar("Matrix", bound=Dense | GRU)
+
+
+def fold_forward(before: Rescale, layer: Matrix) -> Matrix:
+    """One layer that does `before`, then `layer`."""
+    names = ("weights", "biases") if isinstance(layer, Dense) else ("weights_input", "biases_input")
+    weights, biases = (layer.parameters[name].astype(np.float64) for name in names)
+    folded = weights * before.scale, biases + weights @ before.offset
+    return type(layer)(**vars(layer) | dict(zip(names, folded, strict=True)))  # type: ignore[return-value]
+
+
+def fold_backward(linear: Dense, after: Rescale) -> Dense:
+    """One layer that does `linear`, which has no activation, then `after`."""
+    scale = after.scale.astype(np.float64)
+    return replace(linear, weights=linear.weights * scale[:, None], biases=after.run(linear.biases))
+
+
+def clip_after(clip: Clip, rescale: Rescale) -> Clip:
+    """The clip that, placed after `rescale`, does what `clip` did before it."""
+    ends = [rescale.run(np.where(rescale.scale == 0, 0, bound)) for bound in (clip.low, clip.high)]
+    return Clip(np.minimum(*ends), np.maximum(*ends))

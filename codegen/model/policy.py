@@ -1,0 +1,169 @@
+"""Everything between sensor numbers and actuator numbers."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from codegen import limits
+from codegen.errors import CodegenError
+from codegen.model.accuracy import Comparison, compare
+from codegen.model.arrays import Floats, FloatType, checked
+from codegen.model.containers import Sequential
+from codegen.model.layers import GRU, Clip, Dense, Layer, Rescale, Standardize
+
+
+class ExampleMismatch(CodegenError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """Observations [steps, batch, in] and the actions that the trained policy gave for them, from reset."""
+
+    observations: Floats
+    actions: Floats
+
+    def __post_init__(self) -> None:
+        observations = checked(self.observations, "the example's input", (None, None, None))
+        actions = checked(self.actions, "the example's output", (*observations.shape[:2], None))
+        limits.require(len(observations), limits.EXAMPLE_STEPS, "example steps")
+        object.__setattr__(self, "observations", observations)
+        object.__setattr__(self, "actions", actions)
+
+    def rounded(self, network: Layer, dtype: FloatType) -> "Example":
+        """The example for observations that arrive as `dtype`: its actions move as the network's do."""
+        observations = self.observations.astype(dtype)
+        if np.array_equal(observations, self.observations):
+            return Example(observations, self.actions)
+        return Example(
+            observations, self.actions + network.run(observations) - network.run(self.observations)
+        )
+
+    def replay(self, network: Layer) -> Comparison:
+        """Refuses a network that does not give these actions."""
+        steps, batch, inputs = self.observations.shape
+        if (inputs, self.actions.shape[2]) != (network.input_size, network.output_size):
+            raise CodegenError(
+                f"the example maps {inputs} values to {self.actions.shape[2]},"
+                f" but the network maps {network.input_size} to {network.output_size}"
+            )
+        activations = steps * batch * widest(network)
+        limits.require(activations, limits.EXAMPLE_ACTIVATIONS, "example rows times units of a layer")
+        with np.errstate(all="ignore"):
+            result = compare(network, self.observations, network.run(self.observations), self.actions)
+        if not result.passed:
+            raise ExampleMismatch(
+                f"the network does not reproduce its own example: {result}. The file is damaged, or the"
+                " trained policy did something that the file does not hold; save the checkpoint again"
+            )
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Clips the observation, runs the actor, then clips and scales the action.
+
+    The example covers all four, and a policy that does not reproduce it cannot be built.
+    """
+
+    actor: Layer
+    example: Example | None = None
+    observation_clip: Clip | None = None
+    action_clip: Clip | None = None
+    action_scale: Rescale | None = None
+    name: str = ""
+    meta: str = ""  # RLtools' JSON about the environment, which holds the observation layout
+    control_hz: float | None = None
+    action_meaning: str = ""
+    example_error: float | None = field(init=False, default=None)
+    file_sha256: str | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        leaves = [leaf for leaf, _ in self.actor.leaves()]
+        if any(isinstance(leaf, Clip | Rescale) for leaf in leaves):
+            raise CodegenError("give clips and scales as observation_clip, action_clip or action_scale")
+        limits.require(len(leaves), limits.LAYERS, "layers")
+        limits.require(widest(self.network), limits.WIDTH, "units in one layer")
+        limits.require(self.parameter_count, limits.PARAMETERS, "parameters")
+        if self.control_hz is not None and not 0 < self.control_hz < math.inf:
+            raise CodegenError(f"the control rate must be a positive number, not {self.control_hz}")
+        if self.example is not None:
+            object.__setattr__(self, "example_error", self.example.replay(self.network).largest_error)
+
+    @property
+    def before(self) -> dict[str, Layer]:
+        """What acts on the observation before the actor, by name."""
+        return {"observation_clip": self.observation_clip} if self.observation_clip else {}
+
+    @property
+    def after(self) -> dict[str, Layer]:
+        """What acts on the actor's output, by name and in order."""
+        ends = {"action_clip": self.action_clip, "action_scale": self.action_scale}
+        return {name: layer for name, layer in ends.items() if layer}
+
+    @cached_property
+    def network(self) -> Layer:
+        """The actor with its clips and scale."""
+        layers = [*self.before.values(), self.actor, *self.after.values()]
+        return self.actor if len(layers) == 1 else Sequential(layers)
+
+    @property
+    def actor_example(self) -> Example | None:
+        """The example as RLtools means it: without the clips and the scale."""
+        if self.example is None or self.network is self.actor:
+            return self.example
+        observations, dtype = self.example.observations, self.example.actions.dtype
+        return Example(observations, self.actor.run(observations).astype(dtype))
+
+    @property
+    def input_size(self) -> int:
+        return self.network.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self.network.output_size
+
+    @property
+    def recurrent(self) -> bool:
+        return any(isinstance(leaf, GRU) for leaf, _ in self.actor.leaves())
+
+    @property
+    def bounded(self) -> bool:
+        """Whether every action stays between two bounds, whatever the observation."""
+        clip, (*_, (last, _)) = self.action_clip, self.actor.leaves()
+        if clip is not None and np.isfinite([clip.low, clip.high]).all():
+            return True
+        return last.activation.bounded if isinstance(last, Dense) else not isinstance(last, Standardize)
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(array.size for leaf, _ in self.network.leaves() for array in leaf.parameters.values())
+
+    @cached_property
+    def sha256(self) -> str:
+        """The hash of the file that this was loaded from or, if there is none, of the layers."""
+        if self.file_sha256 is not None:
+            return self.file_sha256
+        digest = hashlib.sha256()
+        for leaf, agents in self.network.leaves():
+            digest.update(f"{agents} {leaf} {leaf.input_size} {leaf.output_size};".encode())
+            for array in leaf.parameters.values():
+                digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+    def run(self, observations: ArrayLike) -> Floats:
+        """The float64 reference: [steps, batch, in] to [steps, batch, out], from reset."""
+        x = np.asarray(observations, np.float64)
+        if x.ndim != 3 or x.shape[2] != self.input_size:
+            raise CodegenError(
+                f"observations have shape {list(x.shape)}, but [steps, batch, {self.input_size}] is needed"
+            )
+        return self.network.run(x)
+
+
+def widest(network: Layer) -> int:
+    return max(agents * max(leaf.input_size, leaf.output_size) for leaf, agents in network.leaves())

@@ -1,0 +1,40 @@
+"""The choices that the command line and the Python interface share."""
+
+from enum import StrEnum
+from typing import TypeVar
+
+from codegen.errors import CodegenError
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+DEFAULT_TARGET = "cortex-m4f"
+DEFAULT_PRECISION = "float32"
+
+
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+
+
+class Format(StrEnum):
+    CPP = "cpp"
+    C = "c"
+    RLTOOLS = "rltools"
+
+
+class RLtoolsLayout(StrEnum):
+    CURRENT = "current"
+    V2_2_1 = "2.2.1"
+
+
+class Gates(StrEnum):
+    EXACT = "exact"
+    FAST = "fast"
+
+
+def chosen(kind: type[Choice], value: str) -> Choice:
+    try:
+        return kind(value)
+    except ValueError:
+        raise CodegenError(
+            f"unknown {kind.__name__.lower()} {value!r}; choose from {', '.join(kind)}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Compiles generated code, runs it natively or on an emulated core, and prices it."""

@@ -1,0 +1,53 @@
+"""The user's compiler where there is one, and otherwise Zig's clang from PyPI."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from codegen.errors import CodegenError
+from codegen.targets import Target
+from codegen.toolchain.extras import require_verify_extra
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    link_flags: tuple[str, ...] = ()
+
+    @property
+    def version(self) -> str:
+        return self.run(["--version"]).partition("\n")[0]
+
+    def run(self, arguments: Sequence[str | Path], folder: Path | None = None) -> str:
+        try:
+            done = subprocess.run([*self.command, *arguments], cwd=folder, capture_output=True, text=True)
+        except OSError as error:
+            raise CodegenError(f"cannot run the compiler {self.command[0]}: {error.strerror}") from None
+        if done.returncode:
+            raise CodegenError(f"{shlex.join(self.command)} failed:\n{done.stderr[:4000]}")
+        return done.stdout + done.stderr
+
+
+def find_compiler(target: Target) -> Compiler:
+    if target.core is None:
+        command = shlex.split(os.environ.get("CC") or shutil.which("cc") or "")
+        return Compiler(tuple(command)) if command else zig(target)
+    if gcc := shutil.which("arm-none-eabi-gcc"):
+        return Compiler((gcc, *target.core.flags), ("-nostdlib", "-lgcc"))
+    return zig(target)
+
+
+def zig(target: Target, driver: str = "cc") -> Compiler:
+    require_verify_extra("compiling without a system compiler", "ziglang")
+    # Zig turns on its undefined-behaviour checks by itself, and they are not the code that users get.
+    command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined")
+    return (
+        Compiler(command)
+        if target.core is None
+        else Compiler((*command, *target.core.zig_flags), ("-nostdlib",))
+    )

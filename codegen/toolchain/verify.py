@@ -1,0 +1,90 @@
+"""Compiles the very code that export writes, runs it, and compares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.lowering import lower
+from codegen.model import Policy
+from codegen.model.accuracy import Comparison, compare
+from codegen.model.arrays import Floats
+from codegen.model.probes import probes
+from codegen.persist_code.c import c_files
+from codegen.targets import Target
+from codegen.toolchain.runner import Runner, Status, compiled
+
+Progress = Callable[[int], Callable[[], None]]  # takes the number of steps, and gives what to call after each
+
+_PROBE_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+    error: float | None = None
+
+
+@dataclass(frozen=True)
+class Verification:
+    compiler: str
+    checks: list[Check]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+def verify(policy: Policy, target: Target, precision: str, progress: Progress) -> Verification:
+    files = c_files(policy, lower(policy, target, precision).program, "policy")
+    with compiled(files, (policy.input_size, policy.output_size), target) as runner:
+        return Verification(runner.compiler.version, check_runner(policy, runner, progress))
+
+
+def check_runner(policy: Policy, runner: Runner, progress: Progress = lambda _: lambda: None) -> list[Check]:
+    extreme = probes(policy, _PROBE_STEPS)
+    cases = {"usual inputs": extreme[:, :3], "extreme inputs": extreme[:, 3:]}
+    expected = {name: policy.run(observations) for name, observations in cases.items()}
+    if policy.example is not None:
+        example = policy.example.rounded(policy.network, np.float32)
+        cases, expected["example"] = {"example": example.observations, **cases}, example.actions
+    stepped = progress(sum(observations[..., 0].size for observations in cases.values()))
+    checks = [
+        _agreement(name, x, compare(policy.network, x, runner.run(x, stepped), expected[name]))
+        for name, x in cases.items()
+    ]
+    passed = runner.self_test() is Status.OK
+    return [
+        *checks,
+        _guards(runner, extreme[:3, 0]),
+        Check("self-test", passed, "passes" if passed else "fails"),
+    ]
+
+
+def _agreement(name: str, observations: Floats, result: Comparison) -> Check:
+    if not result.passed:
+        return Check(name, False, str(result), result.error if np.isfinite(result.error) else None)
+    steps = observations[..., 0].size
+    if name == "extreme inputs":  # actions can be huge here, so an absolute error says little
+        return Check(
+            name, True, f"{steps} steps, at most {result.error / result.allowed:.0%} of the tolerance"
+        )
+    return Check(name, True, f"{steps} steps, largest error {result.largest_error:.1e}", result.largest_error)
+
+
+def _guards(runner: Runner, observations: Floats) -> Check:
+    """Neither a refused step nor a peek may leave a trace."""
+    first, second, third = observations
+    undisturbed = runner.run(observations[:2, None])[-1, 0]
+    runner.reset()
+    before, held = runner.step(first).action.copy(), True
+    for index, poison in ((0, np.nan), (len(third) // 2, np.inf), (-1, -np.inf)):
+        poisoned = third.copy()
+        poisoned[index] = poison
+        status, action = runner.step(poisoned)
+        held &= status is Status.NOT_FINITE and np.array_equal(action, before)
+    runner.peek(third)
+    held &= np.array_equal(runner.step(second).action, undisturbed)
+    return Check("guards", held, f"NaN, infinity and peek {'leave no' if held else 'left a'} trace")

@@ -1,0 +1,1 @@
+"""All the C, C++ and assembly text that codegen writes."""
