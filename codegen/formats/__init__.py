@@ -12,7 +12,6 @@ from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
 from codegen.formats import hdf5, header, tar
 from codegen.formats.read_policy import Choices, read_policy
-from codegen.formats.tree import Group
 from codegen.formats.write_policy import policy_tree
 from codegen.model import Policy
 from codegen.options import Gates, chosen
@@ -34,8 +33,7 @@ def load(
                 stored = _limited(stream)
         except OSError as error:
             raise CodegenError(f"cannot read it: {error.strerror}") from None
-        content = _gunzipped(stored) if stored.startswith(b"\x1f\x8b") else stored
-        policy = read_policy(_tree(content), choices, may_hide_clamp=tar.is_tar(content))
+        policy = _read(_gunzipped(stored) if stored.startswith(b"\x1f\x8b") else stored, choices)
     object.__setattr__(policy, "file_sha256", hashlib.sha256(stored).hexdigest())
     return policy
 
@@ -68,15 +66,16 @@ def _gunzipped(content: bytes) -> bytes:
         raise CodegenError(f"this gzip file is cut short or damaged; copy it again ({error})") from None
 
 
-def _tree(content: bytes) -> Group:
+def _read(content: bytes, choices: Choices) -> Policy:
     if not content:
         raise CodegenError("the file is empty; copy or save it again")
     if content.startswith(b"version https://git-lfs"):
         raise CodegenError("this is a Git LFS pointer, not the checkpoint itself; run `git lfs pull`")
     if content.startswith(hdf5.SIGNATURE):
-        return hdf5.read(content)
+        with hdf5.opened(content) as root:
+            return read_policy(root, choices)
     if tar.is_tar(content):
-        return tar.read(content)
+        return read_policy(tar.read(content), choices, may_hide_clamp=True)
     if header.is_header(content):
-        return header.read(content)
+        return read_policy(header.read(content), choices)
     raise CodegenError("this is not an RLtools checkpoint: not HDF5, not tar and not a checkpoint.h in UTF-8")

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import h5py
 import numpy as np
@@ -25,10 +25,14 @@ _BUILT_IN_FILTERS = {
 }
 
 
-def read(content: bytes) -> Group:
-    with _damage_refused():
-        file = h5py.File(io.BytesIO(content), "r")
-        return _Walk().group(file, [name for name in file if name in ROOT_GROUPS], [])
+@contextmanager
+def opened(content: bytes) -> Iterator[Group]:
+    """The tree, whose datasets can be read until the context ends."""
+    with ExitStack() as stack:
+        with _damage_refused():
+            file = stack.enter_context(h5py.File(io.BytesIO(content), "r"))
+            root = _Walk().group(file, [name for name in file if name in ROOT_GROUPS], [])
+        yield root
 
 
 def write(root: Group) -> bytes:

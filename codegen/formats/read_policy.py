@@ -30,7 +30,7 @@ class Choices:
     td3_clamp: bool | None = None
 
 
-def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool) -> Policy:
+def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool = False) -> Policy:
     """`may_hide_clamp` is for tar, where RLtools leaves no trace of a final TD3 sampling layer."""
     if not isinstance(root.find("actor"), Group):
         raise CodegenError("this is not an RLtools checkpoint: it has no group 'actor'")

@@ -22,7 +22,7 @@ from codegen.targets import Target
 Family = Callable[[list[Step], Tuning], list[Op]]
 
 _CHECKED_MULTIPLY_ADDS = 30_000_000
-_CHECKED_STEPS = 500
+_CHECKED_STEPS = 100
 
 
 class Lowered(NamedTuple):

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -121,8 +122,8 @@ def assemble(input_size: int, stages: list[tuple[int, list[Op]]], tuning: Tuning
         stages = [(1, [Guard(label="input", size=input_size, tuning=tuning)]), *stages]
     stages = [*stages, (1, [Guard(label="output", size=program.output_size, tuning=tuning)])]
     planner = _Planner(program)
-    for agents, ops in stages:
-        planner.add_stage(agents, ops)
+    for agents, alike in groupby(stages, itemgetter(0)):
+        planner.add_stage(agents, [op for _, ops in alike for op in ops])
     if planner.memories:
         program.constants["initial_memory"] = Constant(None, np.concatenate(planner.memories))
     return program

@@ -25,7 +25,10 @@ def rltools_files(policy: Policy, layout: RLtoolsLayout) -> dict[str, str]:
         observations = np.random.default_rng(0).normal(size=(*shape, policy.input_size)).astype(dtype)
         example = Example(observations, actor.run(observations).astype(dtype))
     if isinstance(actor, MultiAgent):
-        example = _one_step(example, policy.recurrent)
+        if policy.recurrent:
+            raise CodegenError("RLtools' multi-agent wrapper cannot run a GRU; export it as C or C++")
+        # That wrapper only compiles for sequences of one step.
+        example = Example(*(a.reshape(1, -1, a.shape[2]) for a in (example.observations, example.actions)))
     text = render(
         "rltools/checkpoint.h",
         actor=actor,
@@ -66,9 +69,3 @@ def _is_uniform(mlp: MLP) -> bool:
     return (
         len(mlp.layers) > 2 and len({(layer.output_size, layer.activation) for layer in mlp.layers[:-1]}) == 1
     )
-
-
-def _one_step(example: Example, recurrent: bool) -> Example:
-    """RLtools' wrapper only compiles for sequences of one step."""
-    arrays = (example.observations, example.actions)
-    return Example(*(array[:1] if recurrent else array.reshape(1, -1, array.shape[2]) for array in arrays))

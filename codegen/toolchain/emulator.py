@@ -1,7 +1,7 @@
 """Runs generated code on an emulated Cortex-M, and faults where silicon would."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ FLASH, RAM = 0x0800_0000, 0x2000_0000
 _STACK, _OBSERVATION, _ACTION, _RETURN = 0x3000_0000, 0x3100_0000, 0x3200_0000, 0x0700_0000
 _REGION, _PAGE = 0x1_0000, 0x1000
 _PAINT = b"\xcd"
+_THUMB = 1 << 24
+_MOST_INSTRUCTIONS = 20_000_000_000
 
 Executed = Callable[[Instruction], None]
 Accessed = Callable[[int], None]
@@ -95,7 +97,7 @@ class Emulator(Runner):
         """Alignment never depends on the data, so it is watched until an entry point has run in full once."""
         if entry not in self._called:
             self._called.add(entry)
-            with self._hooked(unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE, self._check):
+            with self._watched(unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE, self._check):
                 return self._call(entry, *arguments)
         registers = {
             "sp": _STACK + _REGION,
@@ -105,18 +107,20 @@ class Emulator(Runner):
         for name, value in registers.items():
             self.cpu.reg_write(getattr(arm_const, f"UC_ARM_REG_{name.upper()}"), value)
         try:
-            self.cpu.emu_start(self.symbols[entry] | 1, _RETURN)
+            self.cpu.emu_start(self.symbols[entry] | 1, _RETURN, count=_MOST_INSTRUCTIONS)
         except UcError as error:
             raise CodegenError(
                 f"the compiled policy faulted in {entry}, at {self._position:#x}: {error}"
             ) from None
+        if self._position != _RETURN:
+            raise CodegenError(f"the compiled policy never returned from {entry}")
         return int(self.cpu.reg_read(arm_const.UC_ARM_REG_R0))
 
     @property
     def _position(self) -> int:
         return int(self.cpu.reg_read(arm_const.UC_ARM_REG_PC))
 
-    def _check(self, _cpu: Any, _kind: int, address: int, size: int, _value: int, _data: Any) -> None:
+    def _check(self, address: int, size: int) -> None:
         if address % min(size, 4) and (instruction := self.instruction(self._position)).needs_alignment:
             raise CodegenError(
                 f"`{instruction.text}` uses the unaligned address {address:#x}: a hard fault on silicon"
@@ -134,9 +138,18 @@ class Emulator(Runner):
             self._hooked(
                 unicorn_const.UC_HOOK_CODE, lambda _cpu, address, *_: executed(self.instruction(address))
             ),
-            self._hooked(unicorn_const.UC_HOOK_MEM_READ, lambda _cpu, _kind, address, *_: read(address)),
+            self._watched(unicorn_const.UC_HOOK_MEM_READ, lambda address, _: read(address)),
         ):
             yield
+
+    def _watched(self, kind: int, accessed: Callable[[int, int], None]) -> AbstractContextManager[None]:
+        def hook(cpu: Any, _kind: int, address: int, size: int, _value: int, _data: Any) -> None:
+            accessed(address, size)
+            # Before a memory hook Unicorn 2.1 stores the state of an IT block, and it never clears that,
+            # so later instructions would be skipped. The running block does not need it.
+            cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
+
+        return self._hooked(kind, hook)
 
     @contextmanager
     def _hooked(self, kind: int, callback: Callable[..., None]) -> Iterator[None]:

@@ -63,9 +63,10 @@ int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
 {
 #ifdef LOAD
     if (count > 1) {
+        using Writable = rlt::nn::capability::Forward<>;
         namespace backends = rlt::persist::backends;
         const std::string path = arguments[1];
-        actor::TYPE::CHANGE_CAPABILITY<rlt::nn::capability::Forward<>> model;
+        LOAD model;
         rlt::malloc(device, model);
         bool loaded = false;
         if (path.substr(path.size() - 3) == ".h5") {
