@@ -27,7 +27,15 @@ TARGET = TARGETS["cortex-m4f"]
 GCC = ("arm-none-eabi-gcc", *TARGET.core.flags)
 RLTOOLS = distribution("hyperdrone").locate_file("hyperdrone/_vendor/rl-tools/include")
 OUR_FLAGS = ("-Os", "-O2")
-PEER_FLAGS = ("-Os", "-O2", "-O3", "-Ofast", "-O2 -funroll-loops", "-O3 -funroll-loops", "-Ofast -funroll-loops")
+PEER_FLAGS = (
+    "-Os",
+    "-O2",
+    "-O3",
+    "-Ofast",
+    "-O2 -funroll-loops",
+    "-O3 -funroll-loops",
+    "-Ofast -funroll-loops",
+)
 PEER_HEADER = """
 typedef char policy_state;
 void rltools_reset(void);
@@ -82,7 +90,9 @@ def compare(name: str) -> tuple[Figures, Figures]:
 
 
 def main(names: list[str]) -> None:
-    print("| policy | core cycles | RLtools | ratio | with stalls | RLtools | ratio | flash | RAM | stack | error |")
+    print(
+        "| policy | core cycles | RLtools | ratio | with stalls | RLtools | ratio | flash | RAM | stack | error |"
+    )
     print("| --- |" + " ---: |" * 10)
     ratios = []
     with ProcessPoolExecutor() as pool:

@@ -50,11 +50,17 @@ def parser() -> ArgumentParser:
     export.add_argument("--force", action="store_true", help="replace files that codegen did not write")
 
     example = "checkpoint.h5 --target host"
-    command("verify", "compile the exported code, run it, and compare its actions", example, _tuning(), _json())
+    command(
+        "verify", "compile the exported code, run it, and compare its actions", example, _tuning(), _json()
+    )
     command("inspect", "show the layers, the observation layout, flash and RAM", "checkpoint.h5", _json())
-    command("bench", "show the cycles, time, flash, RAM and stack of a step", "checkpoint.h5", _tuning(), _json())
+    command(
+        "bench", "show the cycles, time, flash, RAM and stack of a step", "checkpoint.h5", _tuning(), _json()
+    )
 
-    convert = command("convert", "write a checkpoint as HDF5, or as the tar that PX4 loads", "old.h policy.tar")
+    convert = command(
+        "convert", "write a checkpoint as HDF5, or as the tar that PX4 loads", "old.h policy.tar"
+    )
     convert.add_argument("out", type=Path, metavar="OUT", help="the checkpoint to write: .h5 or .tar")
     convert.add_argument("--force", action="store_true", help="replace OUT if it exists")
     return root

@@ -37,11 +37,12 @@ def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool = False) 
     own = _own_group(root)
     with at(OWN_GROUP):
         fast, agents = _numbers(own, "fast_gates"), _numbers(own, "agents")
+        inputs = next(iter(_numbers(own, "inputs")), None)
         clamp = _numbers(own, "td3_clamp") or ([] if may_hide_clamp and not own.attributes else [0])
     reader = LayerReader(iter(agents or ([] if choices.agents is None else [choices.agents])))
     example = _example(root, reader)
     group = root.group("actor")
-    actor = reader.layer(group, "actor", None if example is None else example.observations.shape[2])
+    actor = reader.layer(group, "actor", inputs if example is None else example.observations.shape[2])
     wrappers = [node.agents for node in walk(actor) if isinstance(node, MultiAgent)]
     if choices.agents is not None and wrappers[:1] != [choices.agents]:
         raise CodegenError(f"--agents {choices.agents} contradicts the file; leave it out")

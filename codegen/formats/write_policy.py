@@ -45,6 +45,7 @@ def _own_group(policy: Policy) -> Group:
     nodes = list(walk(policy.actor))
     attributes = {
         "version": str(OWN_VERSION),
+        "inputs": str(policy.input_size),
         "fast_gates": " ".join(str(int(node.fast)) for node in nodes if isinstance(node, GRU)),
         "agents": " ".join(str(node.agents) for node in nodes if isinstance(node, MultiAgent)),
         "control_hz": "" if policy.control_hz is None else repr(float(policy.control_hz)),

@@ -19,30 +19,43 @@ from codegen.model.probes import probes
 from codegen.options import Precision, chosen
 from codegen.targets import Target
 
-Family = Callable[[list[Step], Tuning], list[Op]]
-
 _CHECKED_MULTIPLY_ADDS = 30_000_000
 _CHECKED_STEPS = 100
+
+
+class _Family(NamedTuple):
+    lower: Callable[[list[Step], Tuning], list[Op]]
+    share: float = 1  # of the tolerance, that it may use on usual observations
+
+
+_LEAN_INTEGERS = _Family(partial(lower_fixed, noise=2e-7), share=0.25)
+_INTEGERS = _Family(partial(lower_fixed, noise=0))
+_CORE_FLOATS = _Family(partial(lower_real, heights=CORE_HEIGHTS))
+_VECTOR_FLOATS = _Family(partial(lower_real, heights=VECTOR_HEIGHTS))
 
 
 class Lowered(NamedTuple):
     program: Program
     error: float  # against the reference, on the example or else on usual observations
-    fell_back: bool  # whether the fastest kernels were not accurate enough
+    fell_back: bool  # whether it takes floats because integers, though faster, were not accurate enough
 
 
 def lower(policy: Policy, target: Target, precision: str) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions."""
     chosen(Precision, precision)
     flat = stages(policy)
-    families: list[Family] = [partial(lower_real, heights=CORE_HEIGHTS if target.core else VECTOR_HEIGHTS)]
-    if target.core:
-        families.insert(_floats_are_faster([step for _, steps in flat for step in steps]), lower_fixed)
+    if target.core is None:
+        families = [_VECTOR_FLOATS]
+    elif _floats_are_faster([step for _, steps in flat for step in steps]):
+        families = [_CORE_FLOATS, _INTEGERS]
+    else:
+        families = [_LEAN_INTEGERS, _INTEGERS, _CORE_FLOATS]
     for family in families:
-        program = _within_flash(policy, flat, family, tuned=target.core is not None)
-        usual, extreme = _check(policy, program)
-        if usual.passed and extreme.passed:
-            return Lowered(program, usual.largest_error, family is not families[0])
+        with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
+            program = _within_flash(policy, flat, family, tuned=target.core is not None)
+            usual, extreme = _check(policy, program)
+        if usual.error <= family.share * usual.allowed and extreme.passed:
+            return Lowered(program, usual.largest_error, family is _CORE_FLOATS and family is not families[0])
     raise CodegenError(
         f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual};"
         " look for huge weights, or a normaliser whose spread is almost zero"
@@ -50,21 +63,23 @@ def lower(policy: Policy, target: Target, precision: str) -> Lowered:
 
 
 def _floats_are_faster(steps: list[Step]) -> bool:
-    """Integers save on each multiply-add, and pay for scaling at each layer. The figures are measured."""
-    saved = -100.0
-    for _, layer in filter(lambda step: step.is_matrix, steps):
-        if not (isinstance(layer, Dense) and layer.activation in (Activation.RELU, Activation.IDENTITY)):
-            return False
-        saved += 0.85 * layer.weights.size - 3 * (layer.input_size + layer.output_size) - 60
-    return saved < 0
+    """Integers save cycles on each multiply-add, and pay for each input and layer. The figures are measured."""
+    matrices = [step.layer for step in steps if step.is_matrix]
+    plain = [
+        m for m in matrices if isinstance(m, Dense) and m.activation in (Activation.RELU, Activation.IDENTITY)
+    ]
+    saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * steps[0].layer.input_size - 20
+    return len(plain) == len(matrices) and saved < 0
 
 
-def _within_flash(policy: Policy, flat: list[tuple[int, list[Step]]], family: Family, tuned: bool) -> Program:
+def _within_flash(
+    policy: Policy, flat: list[tuple[int, list[Step]]], family: _Family, tuned: bool
+) -> Program:
     """The most unrolled program that takes no more than 1.1 times the weights, plus 4 KB."""
     budget = 1.1 * 4 * policy.parameter_count + 4096
     for tuning in TUNINGS:
         program = assemble(
-            policy.input_size, [(n, family(steps, tuning)) for n, steps in flat], tuning, tuned
+            policy.input_size, [(n, family.lower(steps, tuning)) for n, steps in flat], tuning, tuned
         )
         if program.flash_bytes <= budget:
             break
@@ -80,6 +95,5 @@ def _check(policy: Policy, program: Program) -> tuple[Comparison, Comparison]:
     if policy.example is not None:
         usual = policy.example.observations[: np.clip(rows, 4, _CHECKED_STEPS)]
         usual = usual[:, : np.clip(rows // len(usual), 1, 64)].astype(np.float32)
-    with np.errstate(all="ignore"):
-        first, second = (compare(policy.network, x, program.run(x), policy.run(x)) for x in (usual, extreme))
+    first, second = (compare(policy.network, x, program.run(x), policy.run(x)) for x in (usual, extreme))
     return first, second

@@ -52,6 +52,15 @@ class Curve:
     def index_bits(self) -> int:
         return len(self.table).bit_length() - 1
 
+    @property
+    def tables(self) -> dict[str, Array]:
+        return {f"{self.name}_table": self.table.ravel()}
+
+    @property
+    def code_bytes(self) -> int:
+        """Of one evaluation."""
+        return 28 + 4 * self.degree + 6 * (self.degree > 3) + 16 * (not self.odd)
+
     def __call__(self, x: Array, exponent: Array) -> Array:
         """|x| << exponent counts segments, with 32 bits after the point."""
         sign, exponent = x >> 31, np.minimum(exponent, 31)

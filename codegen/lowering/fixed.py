@@ -4,15 +4,15 @@ Every scale comes from the weights alone. It needs no calibration data, and no s
 """
 
 import math
+from dataclasses import replace
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from codegen.lowering.curves import GELU_BITS, ONE_BITS, Curve, fit_curve
 from codegen.lowering.fixed_ops import (
     Dequantise,
-    FixedActivation,
     FixedDense,
     FixedGru,
     GruSums,
@@ -27,26 +27,38 @@ from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
 
 _FULL = 2.0**31
-_USABLE = _FULL * (1 - 1e-4)  # the rest absorbs the rounding of every product in the widest layer
-_ONE_REACH = 1.001 * 2**ONE_BITS
+_MARGIN = 1e-4 * _FULL  # absorbs the rounding of every product in the widest layer
 _TOLERATED_IMBALANCE = 8
-_DENSE_HEIGHTS, _GRU_HEIGHTS = (4, 5, 6, 7), (3, 6)
+_PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 6), (3, 6)
 
 
 class Scale(NamedTuple):
-    """What export knows about a block."""
+    """What export knows about a block's integers."""
 
     unit: Floats
-    reach: float  # no integer is larger
-    shifted: bool  # whether its shift can be other than 0
-    loose: bool = False  # whether its integers may be far below their reach
+    low: Floats  # bounds that hold for any input
+    high: Floats
+    usual: Floats  # a guess at their size, which only decides where to normalise
+    shifted: bool  # whether the shift can be other than 0
+    loose: bool = False  # whether normalising could gain bits
+
+    @classmethod
+    def full(cls, unit: Floats, signed: bool) -> "Scale":
+        high = np.full(len(unit), _FULL)
+        return cls(unit, -high * signed, high, high / 4, shifted=True)
+
+    @classmethod
+    def bounded(cls, unit: float, reach: Floats) -> "Scale":
+        high = 1.001 * reach / unit
+        return cls(np.full(len(reach), unit), -high, high, high / 2, shifted=False)
 
 
-def lower_fixed(steps: list[Step], tuning: Tuning) -> list[Op]:
+def lower_fixed(steps: list[Step], tuning: Tuning, noise: float) -> list[Op]:
+    """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`."""
     ops: list[Op] = []
     for is_matrix, run in groupby(_balanced(steps), lambda step: step.is_matrix):
         if is_matrix:
-            ops += _matrices(list(run), tuning)
+            ops += _matrices(list(run), tuning, noise)
         else:
             ops += [op for step in run for op in elementwise(step, tuning)]
     return ops
@@ -73,7 +85,7 @@ def _balanced(steps: list[Step]) -> list[Step]:
     return fused(result)
 
 
-def _matrices(steps: list[Step], tuning: Tuning) -> list[Op]:
+def _matrices(steps: list[Step], tuning: Tuning, noise: float) -> list[Op]:
     """From floats, through consecutive dense and GRU layers, back to floats."""
     first, size = steps[0].layer, steps[0].layer.input_size
     floor = int(np.clip(126 + _floor_bits(first, np.full(size, 1 / _FULL)), 31, 254))
@@ -81,26 +93,42 @@ def _matrices(steps: list[Step], tuning: Tuning) -> list[Op]:
         Guard(label=steps[0].label, size=size, tuning=tuning),
         Quantise(label=steps[0].label, size=size, tuning=tuning, floor=floor),
     ]
-    scale = Scale(np.full(size, 2.0 ** (floor - 157)), _FULL, shifted=True)
+    scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
     for (label, layer), following in zip(steps, [*(step.layer for step in steps[1:]), None], strict=True):
-        if scale.loose:
-            headroom = int(np.clip(-_floor_bits(layer, scale.unit), 0, 64))
-            size, owner = layer.input_size, ops[-1].label
+        if scale.loose and _rounding_noise(layer, scale) >= noise:
+            before, headroom = ops.pop(), int(np.clip(-_floor_bits(layer, scale.unit), 0, 64))
+            assert isinstance(before, FixedDense)
+            ops.append(replace(before, measures=True))
             ops.append(
-                Normalise(label=owner, size=size, tuning=tuning, shifted=scale.shifted, headroom=headroom)
+                Normalise(
+                    label=before.label,
+                    size=before.size,
+                    tuning=tuning,
+                    shifted=scale.shifted,
+                    headroom=headroom,
+                )
             )
-            scale = Scale(scale.unit / 2.0**headroom, _FULL, shifted=True)
+            scale = Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
+        op: Op
         if isinstance(layer, Dense):
-            calls, scale = _dense(label, layer, scale, following, tuning)
+            op, scale = _dense(label, layer, scale, following, tuning)
         else:
             assert isinstance(layer, GRU)
-            calls, scale = _gru(label, layer, scale, tuning)
-        ops += calls
+            op, scale = _gru(label, layer, scale, tuning)
+        ops.append(op)
     units = scale.unit.astype(np.float32)[:, None]
     return [
         *ops,
         Dequantise(label="output", size=len(units), tuning=tuning, columns=units, shifted=scale.shifted),
     ]
+
+
+def _rounding_noise(layer: Layer, scale: Scale) -> float:
+    """The rounding of a row's products, relative to the usual size of their sum."""
+    weights = _input_weights(layer) * scale.unit
+    usual = np.sqrt(weights**2 @ scale.usual**2)
+    noise = 0.3 * math.sqrt(layer.input_size) * _finest_units(weights, scale, np.zeros(len(weights)))
+    return _middle(noise[usual > 0] / usual[usual > 0]) if usual.any() else 0
 
 
 def _floor_bits(layer: Layer, unit: Floats) -> int:
@@ -121,26 +149,42 @@ def _middle(values: Floats) -> float:
     return float(np.sort(values)[len(values) // 2])
 
 
+def _memory_reach(layer: GRU) -> Floats:
+    """Each step moves the memory towards a value in [-1, 1]."""
+    return np.maximum(np.abs(layer.initial_hidden_state), 1).astype(np.float64)
+
+
 def _steady_reach(layer: Layer) -> Floats:
     """The most that a GRU's biases and memory can add to each row."""
     assert isinstance(layer, GRU)
-    largest = np.maximum(np.abs(layer.initial_hidden_state), 1).astype(np.float64) * 1.001
+    largest = 1.001 * _memory_reach(layer)
     reach: Floats = (
         np.abs(layer.weights_hidden) @ largest + np.abs(layer.biases_input) + np.abs(layer.biases_hidden)
     )
     return reach
 
 
-def _finest_units(weights: Floats, reach: float, steady: Floats) -> Floats:
+def _bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
+    rising, falling = np.maximum(weights, 0), np.minimum(weights, 0)
+    return rising @ scale.low + falling @ scale.high, rising @ scale.high + falling @ scale.low
+
+
+def _finest_units(weights: Floats, scale: Scale, steady: Floats) -> Floats:
     """For each row, the smallest unit in which its sum, and each of its weights, fits 32 bits."""
-    sizes = np.abs(weights)
-    return np.maximum(sizes.sum(axis=1) * reach + steady, sizes.max(axis=1) * 2**32) / _USABLE
+    low, high = _bounds(weights, scale)
+    return np.maximum(np.maximum(-low, high) + steady, np.abs(weights).max(axis=1) * 2**32) / (
+        _FULL - _MARGIN
+    )
+
+
+def _counted(values: Floats, unit: Floats | float) -> Floats:
+    """A unit of 0 belongs to a row that is always 0, or that nothing reads."""
+    counts: Floats = np.divide(values, unit, out=np.zeros(values.shape), where=np.not_equal(unit, 0))
+    return counts
 
 
 def _integers(values: Floats, unit: Floats | float) -> Array:
-    return np.rint(np.divide(values, unit, out=np.zeros(values.shape), where=np.not_equal(unit, 0))).astype(
-        np.int64
-    )
+    return np.rint(_counted(values, unit)).astype(np.int64)
 
 
 def _curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
@@ -152,47 +196,40 @@ def _curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
 
 def _dense(
     label: str, layer: Dense, scale: Scale, following: Layer | None, tuning: Tuning
-) -> tuple[list[Op], Scale]:
+) -> tuple[FixedDense, Scale]:
     size, weights, biases = (
         layer.output_size,
         _input_weights(layer) * scale.unit,
         layer.biases.astype(np.float64),
     )
-    unit = _finest_units(weights, scale.reach, np.abs(biases))
-    bends = layer.activation not in (Activation.IDENTITY, Activation.RELU)
-    continues = following is not None
-    if bends:
+    unit = _finest_units(weights, scale, np.abs(biases))
+    heights: tuple[int, ...] = _PLAIN_HEIGHTS
+    curve, exponent, arithmetic = None, 0, INTEGERS
+    if layer.activation not in (Activation.IDENTITY, Activation.RELU):
         curve = fit_curve(layer.activation, tuning.curve_degree)
         shared, exponent = _curve_unit(curve, unit.max())
-        unit = np.full(size, shared)
+        unit, heights = np.full(size, shared), _CURVE_HEIGHTS
+        arithmetic = INTEGERS._replace(row_bytes=curve.code_bytes + 6)
     elif following is not None:
         unit = _by_importance(unit, following)
-    tail: Literal["", "signed", "relu"] = ""
-    if not bends:
-        tail = "relu" if layer.activation is Activation.RELU else "signed" if continues else ""
-    sums = FixedDense(
+    dense = FixedDense(
         label=label,
         size=size,
         weights=_integers(weights * 2**32, unit[:, None]),
         biases=_integers(biases, unit),
         shifted=scale.shifted,
-        tail=tail,
-        normalised=continues and not bends,
-        tiling=plan_tiling(size, (layer.input_size,), _DENSE_HEIGHTS, INTEGERS, tuning),
-    )
-    loose = Scale(unit, _FULL, scale.shifted, loose=True)
-    if not bends:
-        return [sums], loose
-    activation = FixedActivation(
-        label=label,
-        size=size,
-        tuning=tuning,
+        relu=layer.activation is Activation.RELU,
         curve=curve,
-        shifted=scale.shifted,
         exponent=exponent,
-        normalised=continues and not curve.odd,
+        tiling=plan_tiling(size, (layer.input_size,), heights, arithmetic, tuning),
     )
-    return [sums, activation], Scale(np.full(size, 2.0**-ONE_BITS), _ONE_REACH, False) if curve.odd else loose
+    if curve and curve.odd:
+        return dense, Scale.bounded(2.0**-ONE_BITS, np.ones(size))
+    low, high = _bounds(weights, scale)
+    low = _counted(low + np.minimum(biases, 0), unit) - _MARGIN
+    high = _counted(high + np.maximum(biases, 0), unit) + _MARGIN
+    usual = _counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if dense.relu or curve else 1)
+    return dense, Scale(unit, low * (not dense.relu), high, usual, scale.shifted, loose=True)
 
 
 def _by_importance(unit: Floats, following: Layer) -> Floats:
@@ -203,7 +240,7 @@ def _by_importance(unit: Floats, following: Layer) -> Floats:
     return np.maximum(unit, even) * used
 
 
-def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[list[Op], Scale]:
+def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[FixedGru, Scale]:
     size, curve = layer.output_size, fit_curve(layer.activation, tuning.curve_degree)
     excess = max(0, int(np.frexp(np.abs(layer.initial_hidden_state).max())[1]) - 1)
     memory_unit = 2.0 ** (excess - ONE_BITS)
@@ -212,8 +249,8 @@ def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[list[Op]
     recalled = layer.weights_hidden[order] * factor[:, None] * memory_unit
     biases_input, biases = layer.biases_input[order] * factor, layer.biases_hidden[order] * factor
     is_gate = factor != 1
-    finest = _finest_units(driven, scale.reach, _steady_reach(layer)[order] * np.abs(factor))
-    unit, exponent = _curve_unit(curve, max(finest.max(), np.abs(recalled).max() * 2**32 / _USABLE))
+    finest = _finest_units(driven, scale, _steady_reach(layer)[order] * np.abs(factor))
+    unit, exponent = _curve_unit(curve, max(finest.max(), np.abs(recalled).max() * 2**32 / (_FULL - _MARGIN)))
     sums = GruSums(
         label=label,
         size=size,
@@ -233,5 +270,4 @@ def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[list[Op]
         shifted=scale.shifted,
         exponent=exponent,
     )
-    reach = max(_ONE_REACH, 1.001 * np.abs(gru.initial).max())
-    return [gru], Scale(np.full(size, memory_unit), reach, shifted=False)
+    return gru, Scale.bounded(memory_unit, _memory_reach(layer))

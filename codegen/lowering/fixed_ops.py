@@ -1,13 +1,13 @@
 """The calls on 32-bit integers. Their NumPy twins agree with the C and the assembly bit for bit."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from codegen.lowering.curves import ONE_BITS, Curve, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, accumulate
-from codegen.lowering.tiling import Tiling, Walk, pack, plan_sweep
+from codegen.lowering.tiling import Tiling, pack
 from codegen.model.arrays import Floats
 
 
@@ -51,11 +51,19 @@ class Normalise(Sweep):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dequantise(Columns):
-    template, bytes_each = "dequantise", 13
+    """Ends the step at a shift that could overflow a float."""
+
+    template, bytes_each, gives_finite = "dequantise", 13, True
 
     shifted: bool
 
+    @property
+    def largest_shift(self) -> int:
+        return min(127, 96 - int(np.frexp(self.columns.max())[1]))
+
     def run(self, value: Block) -> Floats:
+        if value.shift.max() > self.largest_shift:
+            raise OverflowError
         power = np.ldexp(np.float32(1), value.shift.astype(np.int32))
         result: Floats = value.integers.astype(np.float32) * self.columns[:, 0] * power
         return result
@@ -63,19 +71,21 @@ class Dequantise(Columns):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedDense(Op):
-    """(biases >> shift) + weights @ x / 2^32. Weights are scaled so that no input can overflow a sum.
+    """(biases >> shift) + weights @ x / 2^32, then ReLU or a curve. No input can overflow a sum.
 
-    `tail` also gives the magnitude that normalising needs: of the signed sums, or after ReLU.
+    A curve's sums count in 2^(exponent + shift - 32) segments.
     """
 
-    template, writes, helpers = "fixed_dense", "fixed", ("multiply_add", "accumulate")
+    template, writes = "fixed_dense", "fixed"
 
     weights: Array
     biases: Array
     shifted: bool
-    tail: Literal["", "signed", "relu"]
-    normalised: bool
+    relu: bool
+    curve: Curve | None
+    exponent: int
     tiling: Tiling
+    measures: bool = False  # whether it returns the magnitude, for normalising
 
     @property
     def inputs(self) -> int:
@@ -83,59 +93,37 @@ class FixedDense(Op):
 
     @property
     def kernel(self) -> str:
-        words = ["dense", f"{self.inputs}x{self.size}", self.tail, "" if self.shifted else "unshifted"]
-        return "_".join(filter(None, words))
+        activation = self.curve.name if self.curve else "relu" * self.relu
+        variants = ["measuring" * self.measures, "unshifted" * (not self.shifted)]
+        return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return ("multiply_add", "accumulate", "curve") if self.curve else ("multiply_add", "accumulate")
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return ("magnitude",) * self.normalised
+        return ("magnitude",) * self.measures
 
     @property
     def code_bytes(self) -> int:
-        return 44 + sum(tile.cost.code_bytes for tile in self.tiling)
+        return (76 if self.curve else 40) + sum(tile.cost.code_bytes for tile in self.tiling)
 
     @property
     def constants(self) -> Array:
         return pack(np.column_stack([self.biases, self.weights]), self.tiling[0].rows)
 
-    def run(self, value: Block) -> Block:
-        start = self.biases >> np.minimum(value.shift, 31)
-        sums = accumulate(start, self.weights, value.integers, multiply_high)
-        return Block(np.maximum(sums, 0) if self.tail == "relu" else sums, value.shift)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FixedActivation(Sweep):
-    """Applies a curve to sums whose unit is 2^(exponent + shift - 32) segments."""
-
-    template, helpers = "fixed_activation", ("multiply_add", "curve")
-
-    curve: Curve
-    shifted: bool
-    exponent: int
-    normalised: bool
-
-    @property
-    def kernel(self) -> str:
-        return f"{self.curve.name}_{self.size}"
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return ("magnitude",) * self.normalised
-
-    @property
-    def walk(self) -> Walk:
-        at_once = min(4, 8 - self.curve.degree) if self.curve.odd and self.tuning.byte_price < 0.25 else 1
-        return plan_sweep(
-            self.size, at_once, 4 * self.curve.degree + (30 if self.curve.odd else 46), self.tuning
-        )
-
     @property
     def tables(self) -> dict[str, Array]:
-        return {f"{self.curve.name}_table": self.curve.table.ravel()}
+        return self.curve.tables if self.curve else {}
 
     def run(self, value: Block) -> Block:
-        integers = self.curve(value.integers, value.shift + self.exponent)
+        sums = accumulate(
+            self.biases >> np.minimum(value.shift, 31), self.weights, value.integers, multiply_high
+        )
+        if self.curve is None:
+            return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
+        integers = self.curve(sums, value.shift + self.exponent)
         return Block(integers, np.zeros_like(value.shift) if self.curve.odd else value.shift)
 
 
@@ -211,7 +199,7 @@ class FixedGru(Op):
 
     @property
     def code_bytes(self) -> int:
-        return 90 + 3 * (30 + 4 * self.curve.degree) + CALL_BYTES
+        return 76 + 3 * self.curve.code_bytes + CALL_BYTES
 
     @property
     def constants(self) -> Array:
@@ -219,7 +207,7 @@ class FixedGru(Op):
 
     @property
     def tables(self) -> dict[str, Array]:
-        return {f"{self.curve.name}_table": self.curve.table.ravel()}
+        return self.curve.tables
 
     @property
     def scratch_size(self) -> int:

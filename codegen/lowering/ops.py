@@ -26,6 +26,7 @@ class Op(ABC):
     template: ClassVar[str]  # in templates/kernels/
     writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
     has_assembly: ClassVar[bool] = True
+    gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
 
     label: str
     size: int
@@ -150,7 +151,7 @@ class Affine(Columns):
 
 
 class Clamp(Columns):
-    template, bytes_each = "clamp", 29
+    template, bytes_each, gives_finite = "clamp", 29, True
 
     def run(self, value: Floats) -> Floats:
         return np.clip(value, self.columns[:, 0], self.columns[:, 1])

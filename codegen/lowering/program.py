@@ -17,7 +17,7 @@ TEST_BUFFER = "real_0"
 
 
 class Place(NamedTuple):
-    """`offset + agent * stride` values into an array of the state, or into the observation."""
+    """`offset + agent * stride` values into an array of the state, the observation or the action."""
 
     array: str
     offset: int = 0
@@ -71,8 +71,9 @@ class Program:
         return any(buffer.kind == "fixed" for buffer in self.buffers.values())
 
     @property
-    def copy_action(self) -> Copy:
-        return Copy(label="output", size=self.output_size, tuning=self.tuning, kind="real")
+    def copy_action(self) -> Copy | None:
+        copy = Copy(label="output", size=self.output_size, tuning=self.tuning, kind="real")
+        return None if self.result.array == "action" else copy
 
     @property
     def copy_memory(self) -> Copy | None:
@@ -92,7 +93,7 @@ class Program:
     @property
     def flash_bytes(self) -> int:
         """Constants and an estimate of the code on a Cortex-M4, without the self-test."""
-        code = sum(kernel.code_bytes for kernel in self.kernels) + CALL_BYTES * (len(self.ops) + 4)
+        code = sum(kernel.code_bytes for kernel in self.kernels) + CALL_BYTES * len(self.ops)
         return self.constant_bytes + code
 
     @property
@@ -120,10 +121,15 @@ def assemble(input_size: int, stages: list[tuple[int, list[Op]]], tuning: Tuning
     program = Program(input_size, agents * ops[-1].size, tuning, tuned)
     if not isinstance(stages[0][1][0], Guard):
         stages = [(1, [Guard(label="input", size=input_size, tuning=tuning)]), *stages]
-    stages = [*stages, (1, [Guard(label="output", size=program.output_size, tuning=tuning)])]
+    if not ops[-1].gives_finite:
+        stages = [*stages, (1, [Guard(label="output", size=program.output_size, tuning=tuning)])]
     planner = _Planner(program)
     for agents, alike in groupby(stages, itemgetter(0)):
         planner.add_stage(agents, [op for _, ops in alike for op in ops])
+    agents, calls = program.stages[-1]
+    if agents == 1 and calls[-1].op.gives_finite:
+        program.result = Place("action")
+        calls[-1] = calls[-1]._replace(target=program.result)
     if planner.memories:
         program.constants["initial_memory"] = Constant(None, np.concatenate(planner.memories))
     return program

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LOOP_CYCLES, _LOOP_BYTES = 5, 12
-_TILE_CYCLES = 14
-_CACHED_BYTES = 960  # a tile's code must stay in an STM32F4's 1 KB instruction cache
+_TILE_CYCLES, _TILE_BYTES = 14, 36
+_CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
 
 class Tuning(NamedTuple):
@@ -80,6 +80,7 @@ class Arithmetic(NamedTuple):
 
     registers: int
     multiply_add: Cost
+    row_bytes: int = 12  # to start a sum and to finish it
 
 
 INTEGERS = Arithmetic(12, Cost(1, 4))
@@ -97,11 +98,12 @@ class Tile:
     count: int
     burst: int
     walks: tuple[Walk, ...]
+    other_bytes: int
 
     @property
     def cost(self) -> Cost:
         cycles = _TILE_CYCLES + sum(walk.cost.cycles for walk in self.walks)
-        code_bytes = (36 + 12 * self.rows) * len(self.walks) + sum(w.cost.code_bytes for w in self.walks)
+        code_bytes = self.other_bytes + sum(walk.cost.code_bytes for walk in self.walks)
         return Cost(self.count * cycles, code_bytes)
 
 
@@ -128,18 +130,19 @@ def _price(tile: Tile, byte_price: float) -> float:
 def _tile(rows: int, count: int, columns: tuple[int, ...], arithmetic: Arithmetic, byte_price: float) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
     free, (cycles, code_bytes) = arithmetic.registers - rows, arithmetic.multiply_add
+    other_bytes = (_TILE_BYTES + arithmetic.row_bytes * rows) * len(columns)
+    room = (_CACHED_BYTES - other_bytes) // len(columns)
 
     def split(inputs: int) -> Tile:
         def each(values: int) -> Cost:
             products = values * rows
             loads = 1 + math.ceil(products / (free - inputs))
-            short_loads = arithmetic is INTEGERS and free <= 6
+            short_loads = arithmetic.registers == INTEGERS.registers and free <= 6
             size = loads * (2 if short_loads else 4) + products * code_bytes
             return Cost(loads + values + products * (1 + cycles), size)
 
-        room = _CACHED_BYTES - (36 + 12 * rows) * len(columns)
-        walks = tuple(plan_walk(n, inputs, each, byte_price / count, room // len(columns)) for n in columns)
-        return Tile(rows, count, free - inputs, walks)
+        walks = tuple(plan_walk(n, inputs, each, byte_price / count, room) for n in columns)
+        return Tile(rows, count, free - inputs, walks, other_bytes)
 
     return min(map(split, range(2, min(free - 1, 7))), key=lambda tile: _price(tile, byte_price))
 

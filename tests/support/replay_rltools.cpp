@@ -1,9 +1,11 @@
 // Prints the actions that RLtools computes for the example in checkpoint.h. Given a file, it first
-// loads that file's weights into a model of the header's type.
+// loads that file's weights into a model of the header's type, and writes that model as RLtools' own code.
 #include <rl_tools/operations/cpu.h>
-#ifdef LOAD
+#ifdef WITH_HDF5
 #include <rl_tools/persist/backends/hdf5/hdf5.h>
 #include <rl_tools/persist/backends/hdf5/operations_cpu.h>
+#endif
+#ifdef LOAD
 #include <rl_tools/persist/backends/tar/operations_cpu.h>
 #endif
 #include <rl_tools/nn/layers/dense/operations_generic.h>
@@ -26,6 +28,19 @@
 #include <rl_tools/nn_models/mlp_unconditional_stddev/persist.h>
 #include <rl_tools/nn_models/sequential/persist.h>
 #include <rl_tools/nn_models/multi_agent_wrapper/persist.h>
+#include <rl_tools/numeric_types/persist_code.h>
+#include <rl_tools/containers/matrix/persist_code.h>
+#include <rl_tools/containers/tensor/persist_code.h>
+#include <rl_tools/nn/parameters/persist_code.h>
+#include <rl_tools/nn/layers/dense/persist_code.h>
+#include <rl_tools/nn/layers/gru/persist_code.h>
+#include <rl_tools/nn/layers/sample_and_squash/persist_code.h>
+#include <rl_tools/nn/layers/standardize/persist_code.h>
+#include <rl_tools/nn/layers/td3_sampling/persist_code.h>
+#include <rl_tools/nn_models/mlp/persist_code.h>
+#include <rl_tools/nn_models/mlp_unconditional_stddev/persist_code.h>
+#include <rl_tools/nn_models/sequential/persist_code.h>
+#include <rl_tools/nn_models/multi_agent_wrapper/persist_code.h>
 #endif
 
 #include <cstdio>
@@ -70,9 +85,11 @@ int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
         rlt::malloc(device, model);
         bool loaded = false;
         if (path.substr(path.size() - 3) == ".h5") {
+#ifdef WITH_HDF5
             backends::hdf5::File file(path, backends::hdf5::Mode::READ);
             auto group = rlt::get_group(device, file, "actor");
             loaded = rlt::load(device, model, group);
+#endif
         } else {
             std::ifstream stream(path, std::ios::binary);
             const std::string bytes{std::istreambuf_iterator<char>(stream), {}};
@@ -83,6 +100,9 @@ int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
             loaded = rlt::load(device, model, group);
         }
         replay(model);
+#ifndef WITHOUT_SAVE_CODE
+        std::ofstream("written_by_rltools.h") << rlt::save_code(device, model, "rl_tools::checkpoint::actor", true);
+#endif
         return !loaded;
     }
 #endif

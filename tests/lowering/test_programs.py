@@ -1,0 +1,118 @@
+"""Lowered programs, run in NumPy, against the float64 reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from codegen import CodegenError
+from codegen.lowering import lower
+from codegen.lowering.curves import fit_curve
+from codegen.lowering.fixed_ops import FixedDense
+from codegen.model import GRU, Activation, Clip, Dense, Policy, Rescale, Sequential, Standardize
+from codegen.model.accuracy import compare
+from tests.support.builds import CORE, HOST
+from tests.support.policies import Seeded, policies
+
+
+def on_integers(policy):
+    program = lower(policy, CORE, "float32").program
+    assert program.uses_integers
+    return program
+
+
+def error(policy, observations):
+    observations = observations.astype(np.float32)
+    return np.abs(on_integers(policy).run(observations) - policy.run(observations)).max()
+
+
+@settings(max_examples=100)
+@given(policies())
+def test_any_policy_holds_on_inputs_that_export_never_saw(policy):
+    observations = Seeded(99).values(12, 3, policy.input_size, scale=1.5)
+    for target in (CORE, HOST):
+        actions = lower(policy, target, "float32").program.run(observations)
+        assert compare(policy.network, observations, actions, policy.run(observations)).passed
+
+
+@pytest.mark.parametrize("degree", [3, 4, 5])
+@pytest.mark.parametrize("activation", [Activation.TANH, Activation.FAST_TANH, Activation.GELU])
+def test_curves_are_as_accurate_as_float32(activation, degree):
+    curve, exponent = fit_curve(activation, degree), np.array(9)
+    x = np.linspace(-(2**31), 2**31 - 1, 400_001).astype(np.int64)
+    unit = curve.segment * 2.0 ** (exponent - 32)
+    values = curve(x, exponent) * (2.0**-29 if curve.odd else unit)
+    assert np.abs(values - activation(x * unit)).max() < 2.0**-23
+
+
+@pytest.mark.parametrize("activation", ["RELU", "TANH", "IDENTITY"])
+def test_the_worst_input_for_each_row_cannot_overflow_it(activation):
+    actor = Seeded().chain(50, (40, activation), (30, activation), (3, "IDENTITY"))
+    signs = np.sign(actor.layers[0].weights)
+    almost_a_power_of_two = np.nextafter(np.float32([[[2.0**-4]], [[1]], [[64]]]), 0)
+    observations = almost_a_power_of_two * np.vstack([signs, -signs])
+    actions = on_integers(Policy(actor)).run(observations)
+    assert compare(actor, observations, actions, actor.run(observations)).passed
+    first = next(op for op in on_integers(Policy(actor)).ops if isinstance(op, FixedDense))
+    assert (np.abs(first.weights).sum(axis=1) / 2 + np.abs(first.biases) + 50 < 2**31).all()
+
+
+def test_inputs_of_very_different_scales_keep_their_accuracy():
+    seeded, scales = Seeded(), 10.0 ** np.arange(-6, 7)
+    first, *rest = seeded.chain(13, (32, "RELU"), (32, "TANH"), (4, "IDENTITY")).layers
+    policy = Policy(Sequential([replace(first, weights=first.weights / scales), *rest]))
+    assert error(policy, seeded.values(1, 200, 13) * scales) < 2e-6
+
+
+def test_hidden_units_of_very_different_scales_keep_their_accuracy():
+    seeded, scales = Seeded(), 10.0 ** np.linspace(-5, 5, 32)
+    first, second = seeded.chain(13, (32, "RELU"), (4, "IDENTITY")).layers
+    first = Dense(first.weights * scales[:, None], first.biases * scales, "RELU")
+    policy = Policy(Sequential([first, replace(second, weights=second.weights / scales)]))
+    assert error(policy, seeded.values(1, 200, 13)) < 2e-6
+
+
+def test_an_input_that_nothing_reads_may_be_huge():
+    seeded = Seeded()
+    first, second = seeded.chain(8, (16, "TANH"), (2, "IDENTITY")).layers
+    policy = Policy(Sequential([replace(first, weights=first.weights * (np.arange(8) > 0)), second]))
+    assert error(policy, seeded.values(1, 50, 8) * [1e30, *[1] * 7]) < 1e-6
+
+
+def test_a_clip_behind_a_large_mean_keeps_its_digits():
+    seeded, mean = Seeded(), np.full(4, 101325.123)
+    actor = Sequential([Standardize(mean, np.full(4, 0.05)), seeded.chain(4, (16, "TANH"), (2, "IDENTITY"))])
+    policy = Policy(actor, observation_clip=Clip(mean - 20, mean + 20))
+    assert error(policy, mean + seeded.values(1, 200, 4, scale=30)) < 1e-6
+
+
+def test_a_scaled_action_never_leaves_its_bounds():
+    bound = np.ones(3)
+    policy = Policy(
+        Seeded().dense(4, 3),
+        action_clip=Clip(-bound, bound),
+        action_scale=Rescale(0.35 * bound, 0.35 * bound),
+    )
+    actions = lower(policy, CORE, "float32").program.run(Seeded(1).values(1, 500, 4, scale=3))
+    assert (actions.min(), actions.max()) == (0, np.float32(0.7))
+
+
+def test_a_memory_that_is_held_does_not_drift():
+    gru = Seeded().gru(4, 8)
+    biases = gru.biases_input + np.repeat([0, 14, 0], 8)
+    slow = GRU(gru.weights_input, biases, gru.weights_hidden, gru.biases_hidden, gru.initial_hidden_state)
+    assert error(Policy(slow), Seeded(1).values(3000, 1, 4)) < 5e-6
+
+
+def test_weights_that_integers_cannot_hold_get_floats():
+    dense = Seeded().dense(20, 20, "TANH")
+    policy = Policy(replace(dense, biases=dense.biases + 1e7 * (np.arange(20) == 0)))
+    lowered = lower(policy, CORE, "float32")
+    assert lowered.fell_back and not lowered.program.uses_integers and lowered.error < 1e-6
+
+
+def test_weights_that_nothing_can_hold_are_refused():
+    huge = Dense(np.full((2, 2), 1e30), np.zeros(2))
+    with pytest.raises(CodegenError, match="float32 cannot reproduce"):
+        lower(Policy(Sequential([huge, huge])), CORE, "float32")

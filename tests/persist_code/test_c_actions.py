@@ -1,0 +1,162 @@
+"""The generated C is compiled, run, and compared."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import codegen
+from codegen.lowering import lower
+from codegen.lowering.tiling import TUNINGS
+from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.program import assemble
+from codegen.lowering.real import CORE_HEIGHTS, lower_real
+from codegen.lowering.steps import stages
+from codegen.model import Dense, Policy, Sequential, Standardize
+from codegen.model.probes import probes
+from codegen.persist_code.c import c_files
+from codegen.toolchain.runner import Status
+from tests.support.builds import (
+    CORE,
+    CORE_COMPILERS,
+    FIRMWARE,
+    HOST,
+    HOST_COMPILERS,
+    STRICT,
+    failures,
+    running,
+    sources,
+    suited,
+)
+from tests.support.policies import WRITTEN_BY_RLTOOLS, Seeded, policies, raptor, with_every_layer
+
+LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
+SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+
+def both_families(tuning=TUNINGS[0]):
+    """Headers for one policy with every integer kernel, and with every float kernel."""
+    policy = with_every_layer()
+    for family in (
+        lambda steps: lower_fixed(steps, tuning, 0),
+        lambda steps: lower_real(steps, tuning, CORE_HEIGHTS),
+    ):
+        program = assemble(
+            policy.input_size, [(n, family(steps)) for n, steps in stages(policy)], tuning, tuned=True
+        )
+        yield policy, c_files(policy, program, "policy")
+
+
+@pytest.mark.parametrize(
+    ("on", "tuned_for"), [(CORE, CORE), (HOST, CORE), (HOST, HOST)], ids=["core", "portable", "host"]
+)
+def test_raptor_replays_its_500_steps(on, tuned_for):
+    policy = raptor()
+    with running(policy, on, tuned_for) as runner:
+        assert np.abs(runner.run(policy.example.observations) - policy.example.actions).max() < 1e-5
+    assert policy.example.actions.shape == (500, 2, 4)
+
+
+@pytest.mark.parametrize("on", [CORE, HOST], ids=["core", "host"])
+@pytest.mark.parametrize("path", WRITTEN_BY_RLTOOLS, ids=lambda path: path.stem)
+def test_each_checkpoint_gives_the_actions_that_rltools_gave(path, on):
+    policy = codegen.load(path)
+    with running(policy, on, on) as runner:
+        assert np.abs(runner.run(policy.example.observations) - policy.example.actions).max() < 2e-6
+        assert not failures(policy, runner)
+
+
+@settings(max_examples=60)
+@given(policies())
+def test_any_architecture_on_the_core(policy):
+    program, observations = lower(policy, CORE, "float32").program, probes(policy, 3)
+    with running(policy) as runner:
+        assert not failures(policy, runner)
+        if program.uses_integers:
+            assert np.array_equal(runner.run(observations), program.run(observations))
+
+
+@settings(max_examples=20)
+@given(policies())
+def test_any_architecture_in_plain_c(policy):
+    compiler = next(iter(HOST_COMPILERS.values()))
+    flags = ["-std=c99", "-O1", *STRICT, *SANITISERS * ("zig" not in HOST_COMPILERS)]
+    for tuned_for in (CORE, HOST):
+        with running(policy, HOST, tuned_for, compiler, flags) as runner:
+            assert not failures(policy, runner)
+
+
+@pytest.mark.parametrize("tuning", TUNINGS, ids=str)
+def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
+    for policy, files in both_families(tuning):
+        observations, results = probes(policy, 4), []
+        for flags in (["-Os"], ["-Os", "-DPOLICY_PORTABLE"]):
+            with running(policy, flags=[*flags, "-ffp-contract=off"], files=files) as runner:
+                results.append(runner.run(observations))
+                assert not failures(policy, runner)
+        assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize("compiler", CORE_COMPILERS)
+@pytest.mark.parametrize(
+    "flags",
+    [*(f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS), *FIRMWARE.values()],
+    ids=[*LEVELS, *FIRMWARE],
+)
+def test_every_build_for_the_core_is_clean_and_right(compiler, flags):
+    for policy, files in both_families():
+        for kernels in ([], ["-DPOLICY_PORTABLE"]):
+            options = suited([*flags.split(), *kernels], compiler)
+            with running(policy, compiler=CORE_COMPILERS[compiler], flags=options, files=files) as runner:
+                assert not failures(policy, runner)
+
+
+@pytest.mark.parametrize("compiler", HOST_COMPILERS)
+@pytest.mark.parametrize(
+    "flags",
+    ["-O0", "-O2", "-O2 -ffast-math", "-Ofast -flto -march=native", "-O1 -x c++ -std=c++11", "sanitised"],
+)
+def test_every_build_for_the_host_is_clean_and_right(compiler, flags):
+    options = ["-O1", *SANITISERS * (compiler != "zig")] if flags == "sanitised" else flags.split()
+    for policy, files in both_families():
+        with running(
+            policy, HOST, HOST, HOST_COMPILERS[compiler], suited([*options, *STRICT], compiler), files
+        ) as runner:
+            assert not failures(policy, runner)
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O3 -ffast-math"])
+@pytest.mark.parametrize(("on", "tuned_for"), [(CORE, CORE), (HOST, CORE), (HOST, HOST), (CORE, HOST)])
+def test_a_barometer_keeps_its_digits(on, tuned_for, flags):
+    seeded, mean = Seeded(), np.array([101325.123, 0, -3])
+    policy = Policy(
+        Sequential([Standardize(mean, [1 / 20, 1, 2]), seeded.chain(3, (32, "TANH"), (4, "IDENTITY"))])
+    )
+    observations = (mean + seeded.values(100, 1, 3) * [20, 1, 0.5]).astype(np.float32)
+    with running(policy, on, tuned_for, flags=flags.split()) as runner:
+        assert np.abs(runner.run(observations) - policy.run(observations)).max() < 2e-6
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O3 -ffast-math"])
+@pytest.mark.parametrize(("on", "tuned_for"), [(CORE, CORE), (HOST, CORE), (HOST, HOST), (CORE, HOST)])
+@pytest.mark.parametrize("ending", [(4, "IDENTITY"), (4, "TANH"), (4, "GRU")], ids=lambda ending: ending[1])
+def test_an_overflow_is_refused_or_handled_and_never_hidden(ending, on, tuned_for, flags):
+    first, *rest = Seeded().chain(12, (24, "RELU"), (24, "RELU"), ending).layers
+    policy = Policy(Sequential([Dense(100 * first.weights, first.biases, "RELU"), *rest]))
+    usual = Seeded(1).values(2, 1, 12, scale=0.01)
+    with running(policy, on, tuned_for, flags=flags.split()) as runner:
+        for huge in 3e38 * np.sign(Seeded(2).values(4, 12)):
+            runner.reset()
+            before = runner.step(usual[0, 0]).action.copy()
+            status, action = runner.step(huge)
+            if status is Status.OK:
+                assert ending[1] != "IDENTITY"
+                assert np.abs(action - policy.run([usual[0], [huge]])[1]).max() < 1e-5
+            else:
+                assert status is Status.NOT_FINITE and np.array_equal(action, before)
+                assert np.abs(runner.step(usual[1, 0]).action - policy.run(usual)[1]).max() < 1e-5
+
+
+def test_a_split_export_gives_the_same_actions():
+    policy = with_every_layer()
+    with running(policy, flags=["-Os", *STRICT], files=sources(policy, split=True)) as runner:
+        assert not failures(policy, runner)

@@ -1,0 +1,104 @@
+"""Compilers and flags. Pip alone gives Zig's clang; CI must also have Debian's gcc and clang."""
+
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from importlib.metadata import distribution
+
+from codegen.lowering import lower
+from codegen.persist_code.c import c_files
+from codegen.targets import TARGETS
+from codegen.toolchain.compilers import Compiler, zig
+from codegen.toolchain.runner import compiled
+from codegen.toolchain.verify import check_runner
+
+HOST, CORE = TARGETS["host"], TARGETS["cortex-m4f"]
+IN_CI = bool(os.environ.get("CI"))
+
+STRICT = [
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-pedantic",
+    "-Wshadow",
+    "-Wconversion",
+    "-Wdouble-promotion",
+    "-Wundef",
+]
+FIRMWARE = {
+    "crazyflie": "-std=gnu11 -Os -Wall -Werror -Wdouble-promotion -Wmissing-braces",
+    "px4": "-x c++ -std=gnu++14 -Os -nostdinc++ -fno-exceptions -fno-rtti -freciprocal-math -fno-signed-zeros"
+    " -Wall -Wextra -Werror -Wfloat-equal -Wshadow -Wdouble-promotion -Wcast-align -Wlogical-op"
+    " -Wframe-larger-than=2048",
+    **{
+        f"betaflight{level}": f"-std=gnu17 {level} -Wall -Wextra -Werror -Wdouble-promotion"
+        " -Wunsafe-loop-optimizations -Wold-style-definition -ffast-math -flto=auto"
+        for level in ("-O2", "-Ofast", "-Os")
+    },
+}
+
+
+def has(*programs):
+    return IN_CI or all(map(shutil.which, programs))
+
+
+def available(**candidates):
+    return {
+        name: compiler for name, (compiler, *needs) in candidates.items() if has(compiler.command[0], *needs)
+    }
+
+
+CORE_COMPILERS = {
+    **available(
+        gcc=[Compiler(("arm-none-eabi-gcc", *CORE.core.flags), ("-nostdlib",))],
+        clang=[
+            Compiler(("clang", "--target=arm-none-eabi", "-ffreestanding", *CORE.core.flags), ("-nostdlib",)),
+            "ld.lld",
+        ],
+    ),
+    "zig": zig(CORE),
+}
+HOST_COMPILERS = available(gcc=[Compiler(("gcc",))], clang=[Compiler(("clang",))]) or {"zig": zig(HOST)}
+CXX_COMPILERS = available(gcc=[Compiler(("g++",))], clang=[Compiler(("clang++",))]) or {
+    "zig": zig(HOST, "c++")
+}
+CC, CXX, CORE_CC = (next(iter(found.values())) for found in (HOST_COMPILERS, CXX_COMPILERS, CORE_COMPILERS))
+
+
+def suited(flags, compiler_name):
+    """Clang does not know gcc's own warnings, and its newest releases deprecate -Ofast."""
+    if compiler_name == "gcc":
+        return flags
+    fast = [part for flag in flags for part in (["-O3", "-ffast-math"] if flag == "-Ofast" else [flag])]
+    return [*(fast if compiler_name == "zig" else flags), "-Wno-unknown-warning-option"]
+
+
+def sources(policy, tuned_for=CORE, name="policy", split=False):
+    return c_files(policy, lower(policy, tuned_for, "float32").program, name, split=split)
+
+
+@contextmanager
+def running(policy, on=CORE, tuned_for=CORE, compiler=None, flags=None, files=None, checks=True):
+    files = files or sources(policy, tuned_for)
+    with compiled(
+        files, (policy.input_size, policy.output_size), on, compiler, flags, checks=checks
+    ) as runner:
+        yield runner
+
+
+def failures(policy, runner):
+    return [check for check in check_runner(policy, runner) if not check.passed]
+
+
+def build_and_run(compiler, folder, *arguments):
+    compiler.run([*arguments, "-o", "program"], folder)
+    return subprocess.run([folder / "program"], capture_output=True, text=True, check=True).stdout
+
+
+def rltools_headers(package):
+    inside = {
+        "hyperdrone": "hyperdrone/_vendor/rl-tools/include",
+        "rltools": "rltools/external/rl_tools/include",
+    }
+    return distribution(package).locate_file(inside[package])

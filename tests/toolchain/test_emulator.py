@@ -1,0 +1,112 @@
+"""The emulator and the cost model, on hand-written assembly."""
+
+import numpy as np
+import pytest
+
+from codegen import CodegenError
+from codegen.model import Policy
+from codegen.toolchain.bench import count_cycles
+from tests.support.builds import CORE, HOST, failures, running, sources
+from tests.support.policies import Seeded, raptor
+
+HEADER = """typedef char policy_state;
+#define policy_reset(state) (void)state
+#define policy_step(state, observation, action) (code(observation, action), 0)
+__attribute__((naked)) static void code(const float *observation, float *action) { __asm__("%s\\nbx lr"); }
+"""
+
+
+def assembled(*lines):
+    files = {"policy.h": HEADER % "\\n".join(lines)}
+    return running(Policy(Seeded().dense(8, 1)), files=files, checks=False)
+
+
+def cycles(*lines):
+    with assembled(*lines) as core:
+        counter = count_cycles(core, CORE.core, np.zeros(8))
+        return counter.core, counter.stalls
+
+
+@pytest.mark.parametrize(
+    "access", ["ldm r0, {r2, r3}", "ldrd r2, r3, [r0]", "vldr s0, [r0]", "vstm r0, {s0-s1}"]
+)
+def test_an_unaligned_access_that_silicon_faults_on_is_a_failure(access):
+    with assembled("adds r0, #2", access) as core, pytest.raises(CodegenError, match="hard fault on silicon"):
+        core.step(np.zeros(8))
+
+
+def test_an_unaligned_single_load_is_allowed():
+    with assembled("ldr r2, [r0, #2]", "str r2, [r1]") as core:
+        assert core.step(np.frombuffer(b"\0\0\0\0\x80\x3f".ljust(32, b"\0"), "<f4")).action == [1]
+
+
+def test_reading_past_the_observation_is_a_failure():
+    with assembled("ldr r2, [r0, #32]") as core, pytest.raises(CodegenError, match="faulted"):
+        core.step(np.zeros(8))
+
+
+def test_a_watched_load_in_an_it_block_does_not_skip_later_instructions():
+    loop = [
+        "1: adds r3, #1",
+        "b 2f",
+        "2: subs r2, #1",
+        "cmp r2, r2",
+        "it le",
+        "vldrle s0, [r0]",
+        "cmp r2, #0",
+        "bne 1b",
+    ]
+    with assembled("movs r3, #0", "movs r2, #3", "b 1f", *loop, "str r3, [r1]") as core:
+        assert core.step(np.zeros(8)).action.view(np.int32) == [3]
+
+
+# From the timing tables of the Cortex-M4 Technical Reference Manual.
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["smmlar r2, r3, r3, r2"], 1),
+        (["ldm r0, {r2, r3, r12}"], 4),
+        (["push {r4-r7}", "pop {r4-r7}"], 10),
+        (["vldm r0, {d0-d1}"], 5),
+        (["ldr r2, [r0]"], 2),
+        (["ldr r2, [r0]", "ldr r3, [r0, #4]"], 3),
+        (["ldrd r2, r3, [r0]"], 3),
+        (["str r2, [r1]"], 1),
+        (["vmul.f32 s0, s1, s2", "vadd.f32 s3, s3, s4"], 2),
+        (["vmul.f32 s0, s1, s2", "vadd.f32 s3, s3, s0"], 3),
+        (["vfma.f32 s0, s1, s2"], 3),
+        (["vdiv.f32 s0, s1, s2"], 14),
+        (["b 1f", "nop", "1:"], 3),
+        (["cmp r0, r0", "ite ne", "movne r2, #1", "moveq r2, #2"], 3),
+    ],
+    ids=str,
+)
+def test_instructions_cost_what_the_manual_says(lines, expected):
+    assert cycles("nop.w", *lines, "nop.w")[0] - cycles("nop.w", "nop.w")[0] == expected
+
+
+def test_each_new_line_of_flash_stalls_for_its_wait_states():
+    def stalls(offset):
+        return cycles("mov r2, #0x08000000", "ldr.w r3, [r2]", f"ldr.w r3, [r2, #{offset}]")[1]
+
+    assert stalls(16) - stalls(12) >= 5
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failing"),
+    [
+        ("y &= ~(y >> 31);", "", {"example", "usual inputs", "extreme inputs", "self-test"}),
+        ("if (peak == 255)", "if (0)", {"guards"}),
+        ("segment < segments ? segment : segments - 1", "segment % segments", {"extreme inputs"}),
+    ],
+    ids=["no ReLU", "no guard", "no saturation"],
+)
+def test_verification_catches_a_broken_header(old, new, failing):
+    policy = raptor()
+    header = (
+        sources(policy)["policy.h"]
+        .replace(old, new)
+        .replace("shift > ", "0 > " if "peak" in old else "shift > ")
+    )
+    with running(policy, HOST, files={"policy.h": header}) as runner:
+        assert failing <= {check.name for check in failures(policy, runner)}
