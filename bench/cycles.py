@@ -90,9 +90,7 @@ def compare(name: str) -> tuple[Figures, Figures]:
 
 
 def main(names: list[str]) -> None:
-    print(
-        "| policy | core cycles | RLtools | ratio | with stalls | RLtools | ratio | flash | RAM | stack | error |"
-    )
+    print("| policy | core | RLtools | ratio | stalled | RLtools | ratio | flash | RAM | stack | error |")
     print("| --- |" + " ---: |" * 10)
     ratios = []
     with ProcessPoolExecutor() as pool:

@@ -2,6 +2,8 @@
 
 import io
 import math
+import re
+import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -15,6 +17,7 @@ from codegen.formats.tree import Dataset, Group
 from codegen.model.arrays import Floats
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEAP_HEADER = struct.Struct("<H6xQ")
 
 # Any other filter would make HDF5 look for a plug-in and run it.
 _BUILT_IN_FILTERS = {
@@ -28,6 +31,7 @@ _BUILT_IN_FILTERS = {
 @contextmanager
 def opened(content: bytes) -> Iterator[Group]:
     """The tree, whose datasets can be read until the context ends."""
+    _check_string_heaps(content)
     with ExitStack() as stack:
         with _damage_refused():
             file = stack.enter_context(h5py.File(io.BytesIO(content), "r"))
@@ -40,6 +44,22 @@ def write(root: Group) -> bytes:
     with h5py.File(buffer, "w") as file:
         _write_group(root, file)
     return buffer.getvalue()
+
+
+def _check_string_heaps(content: bytes) -> None:
+    """The HDF5 library loops for ever on a global heap whose objects do not add up to its size."""
+    checked = 0
+    for heap in re.finditer(rb"GCOL\x01...(.{8})", content, re.DOTALL):
+        position, end = heap.end(), heap.start() + int.from_bytes(heap[1], "little")
+        while position + _HEAP_HEADER.size <= min(end, len(content)):
+            index, size = _HEAP_HEADER.unpack_from(content, position)
+            step = _HEAP_HEADER.size + -(-size // 8) * 8 if index else size  # object 0 is the free space
+            if step < _HEAP_HEADER.size or position + step > end:
+                raise CodegenError(
+                    "this HDF5 file is damaged; copy or save it again (a heap of strings is broken)"
+                )
+            position, checked = position + step, checked + 1
+            limits.require(checked, 100 * limits.FILE_ENTRIES, "strings")
 
 
 @contextmanager

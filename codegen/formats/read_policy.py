@@ -140,7 +140,8 @@ def _settle(actor: Layer, example: Example | None, candidates: list[Candidate]) 
     why = "there is no example" if example is None else "the example fits both"
     if len({gates for gates, _ in fitting}) > 1:
         raise CodegenError(
-            f"RLtools does not store whether a GRU is exact or fast, and {why}; give --gru exact or --gru fast"
+            f"RLtools does not store whether a GRU is exact or fast, and {why};"
+            " give --gru exact or --gru fast"
         )
     if len(fitting) > 1:
         raise CodegenError(

@@ -36,7 +36,8 @@ def read(content: bytes) -> Group:
         path, _, leaf = name.rpartition("/")
         if leaf == "meta":
             lines = payload.decode(errors="replace").replace("\r\n", "\n").split("\n")
-            metas.setdefault(path, {}).update(line.split(": ", 1) for line in lines if ": " in line)
+            pairs = (line.partition(": ") for line in lines)
+            metas.setdefault(path, {}).update((key, value) for key, colon, value in pairs if colon)
         elif leaf == "data" and datas.setdefault(path, payload) != payload:
             raise CodegenError(f"{quoted(name)} is there twice, with different contents")
     root = Group()

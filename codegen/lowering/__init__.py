@@ -63,7 +63,7 @@ def lower(policy: Policy, target: Target, precision: str) -> Lowered:
 
 
 def _floats_are_faster(steps: list[Step]) -> bool:
-    """Integers save cycles on each multiply-add, and pay for each input and layer. The figures are measured."""
+    """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
     matrices = [step.layer for step in steps if step.is_matrix]
     plain = [
         m for m in matrices if isinstance(m, Dense) and m.activation in (Activation.RELU, Activation.IDENTITY)

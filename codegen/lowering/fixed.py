@@ -172,9 +172,8 @@ def _bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
 def _finest_units(weights: Floats, scale: Scale, steady: Floats) -> Floats:
     """For each row, the smallest unit in which its sum, and each of its weights, fits 32 bits."""
     low, high = _bounds(weights, scale)
-    return np.maximum(np.maximum(-low, high) + steady, np.abs(weights).max(axis=1) * 2**32) / (
-        _FULL - _MARGIN
-    )
+    largest: Floats = np.maximum(np.maximum(-low, high) + steady, np.abs(weights).max(axis=1) * 2**32)
+    return largest / (_FULL - _MARGIN)
 
 
 def _counted(values: Floats, unit: Floats | float) -> Floats:
@@ -237,7 +236,8 @@ def _by_importance(unit: Floats, following: Layer) -> Floats:
     strength = np.abs(_input_weights(following)).max(axis=0)
     used = strength > 0
     even = np.divide(_middle(unit * strength), strength, out=np.zeros(len(unit)), where=used)
-    return np.maximum(unit, even) * used
+    result: Floats = np.maximum(unit, even) * used
+    return result
 
 
 def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[FixedGru, Scale]:

@@ -39,7 +39,8 @@ def _fast_tanh(x: Floats) -> Floats:
 
 def _gelu(x: Floats) -> Floats:
     """RLtools scales by 1/sqrt(2 pi): half of what other libraries use."""
-    return 0.5 * x * (1 + np.tanh((x + 0.044715 * x**3) / math.sqrt(2 * math.pi)))
+    result: Floats = 0.5 * x * (1 + np.tanh((x + 0.044715 * x**3) / math.sqrt(2 * math.pi)))
+    return result
 
 
 _FUNCTIONS: dict[Activation, Callable[[Floats], Floats]] = {

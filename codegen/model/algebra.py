@@ -1,21 +1,19 @@
 """Exact ways to move a scale and offset past, or into, a neighbouring layer. All work in float64."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 from codegen.model.layers import GRU, Clip, Dense, Rescale
 
-Matrix = TypeVar("Matrix", bound=Dense | GRU)
 
-
-def fold_forward(before: Rescale, layer: Matrix) -> Matrix:
+def fold_forward(before: Rescale, layer: Dense | GRU) -> Dense | GRU:
     """One layer that does `before`, then `layer`."""
     names = ("weights", "biases") if isinstance(layer, Dense) else ("weights_input", "biases_input")
     weights, biases = (layer.parameters[name].astype(np.float64) for name in names)
-    folded = weights * before.scale, biases + weights @ before.offset
-    return type(layer)(**vars(layer) | dict(zip(names, folded, strict=True)))  # type: ignore[return-value]
+    folded: dict[str, Any] = {names[0]: weights * before.scale, names[1]: biases + weights @ before.offset}
+    return replace(layer, **folded)
 
 
 def fold_backward(linear: Dense, after: Rescale) -> Dense:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from codegen.errors import CodegenError
 
 Floats = NDArray[np.floating[Any]]
-FloatType = type[np.float32] | type[np.float64]
+FloatType = type[np.floating[Any]]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 

@@ -165,7 +165,8 @@ class SampleAndSquash(Layer):
         return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        return np.tanh(x[..., : self.size].astype(dtype))
+        result: Floats = np.tanh(x[..., : self.size].astype(dtype))
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +184,8 @@ class TD3Sampling(Layer):
         return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        return np.clip(x.astype(dtype), -1, 1)
+        result: Floats = np.clip(x.astype(dtype), -1, 1)
+        return result
 
 
 @dataclass(frozen=True, eq=False)

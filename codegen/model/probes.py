@@ -19,4 +19,5 @@ def probes(policy: Policy, steps: int) -> Floats:
     if (clip := policy.observation_clip) is not None:
         beyond = np.stack([clip.low - spread, clip.high + spread])
         sequences = np.hstack([sequences, np.where(np.isfinite(beyond), beyond, sequences[:, :2])])
-    return sequences.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+    result: Floats = sequences.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
+    return result

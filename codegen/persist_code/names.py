@@ -21,7 +21,7 @@ _LONGEST = 64
 def check_identifier(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise CodegenError(
-            f"the name {quoted(name)} is not a C identifier; use letters, digits and _, and start with a letter"
+            f"the name {quoted(name)} is not a C identifier; use letters, digits and _, a letter first"
         )
     if name in _KEYWORDS.split():
         raise CodegenError(

@@ -44,8 +44,8 @@ def find_compiler(target: Target) -> Compiler:
 
 def zig(target: Target, driver: str = "cc") -> Compiler:
     require_verify_extra("compiling without a system compiler", "ziglang")
-    # Zig turns on its undefined-behaviour checks by itself, and they are not the code that users get.
-    command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined")
+    # Left alone, Zig adds undefined-behaviour checks to the code, and strips the symbols at -Os.
+    command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined", "-g")
     return (
         Compiler(command)
         if target.core is None

@@ -125,10 +125,8 @@ def test_verify(target, compilers):
 
 
 def test_verify_fails_when_the_compiler_builds_something_else(tmp_path):
-    script = tmp_path / "cc"
-    script.write_text(
-        f'#!/bin/sh\n[ -f policy.h ] && sed -i "s/x + size.real/x/" policy.h\nexec {" ".join(CC.command)} "$@"\n'
-    )
+    script, breaks_relu = tmp_path / "cc", "[ -f policy.h ] && sed -i.old 's/x + size.real/x/' policy.h"
+    script.write_text(f'#!/bin/sh\n{breaks_relu}\nexec {" ".join(CC.command)} "$@"\n')
     script.chmod(0o755)
     result = codegen_command("verify", GRU, "--target", "host", env=os.environ | {"CC": str(script)})
     assert_refused(result, "Do not fly it")

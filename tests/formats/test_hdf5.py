@@ -197,7 +197,8 @@ def test_the_example_in_a_saved_file_is_the_actors_alone(tmp_path):
     [
         (
             "version_1.h5",
-            "clip to [-2, inf]; standardize; gru fast; dense identity; clip to [-1..0, 0.25..1]; scale by 2..3, add -1..1",
+            "clip to [-2, inf]; standardize; gru fast; dense identity;"
+            " clip to [-1..0, 0.25..1]; scale by 2..3, add -1..1",
         ),
         ("version_1.tar", "gru fast; dense identity; td3 clamp to [-1, 1]; clip to [-1, 1]"),
     ],
@@ -207,3 +208,12 @@ def test_version_1_of_our_group_opens_whole(name, layers):
     assert "; ".join(str(leaf) for leaf, _ in policy.network.leaves()) == layers
     assert (policy.name, policy.control_hz, policy.action_meaning) == ("version 1", 250, "rotor speeds")
     assert policy.meta == '{"environment": {"name": "test"}}' and policy.example_error < 1e-6
+
+
+def test_a_broken_string_heap_is_refused_before_hdf5_can_hang_on_it(tmp_path):
+    content = bytearray(checkpoint("gru.h5").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    (tmp_path / "bad.h5").write_bytes(content)
+    with pytest.raises(CodegenError, match="heap of strings"):
+        codegen.load(tmp_path / "bad.h5")

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 
 import codegen
 from codegen.lowering import lower
-from codegen.lowering.tiling import TUNINGS
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.program import assemble
 from codegen.lowering.real import CORE_HEIGHTS, lower_real
 from codegen.lowering.steps import stages
+from codegen.lowering.tiling import TUNINGS
 from codegen.model import Dense, Policy, Sequential, Standardize
 from codegen.model.probes import probes
 from codegen.persist_code.c import c_files

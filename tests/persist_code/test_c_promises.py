@@ -32,7 +32,11 @@ from tests.support.policies import Seeded, checkpoint, raptor, shapes, with_ever
 
 CALLS_ALL = """#include "policy.h"
 int run(policy_state *s, const float *o, float *a);
-int run(policy_state *s, const float *o, float *a) { policy_reset(s); return policy_step(s, o, a) || policy_peek(s, o, a) || policy_self_test(s); }
+int run(policy_state *s, const float *o, float *a)
+{
+    policy_reset(s);
+    return policy_step(s, o, a) || policy_peek(s, o, a) || policy_self_test(s);
+}
 """
 
 
@@ -78,7 +82,10 @@ def test_two_policies_share_a_file_and_one_policy_spans_two(tmp_path):
         #include "b.h"
         #include "a.h"
         int other(void);
-        int main(void) { a_state a; b_state b; printf("%d%d%d", (int)a_self_test(&a), (int)b_self_test(&b), other()); }
+        int main(void) {
+            a_state a; b_state b;
+            printf("%d%d%d", (int)a_self_test(&a), (int)b_self_test(&b), other());
+        }
     """
     write(tmp_path, {"main.c": main, "other.c": other})
     assert build_and_run(CC, tmp_path, "-std=c99", *STRICT, "main.c", "other.c") == "000"

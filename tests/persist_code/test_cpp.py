@@ -69,7 +69,7 @@ def test_the_class_and_the_plain_maths_follow_any_policy(tmp_path_factory, polic
             for (const auto &observation : steps) {{
                 policy::Action all[3] = {{policy::evaluate(observation{memory[1]})}};
                 if (tuned.peek(observation, all[1]) || tuned.step(observation, all[2])) return 1;
-                for (const auto &action : all) for (float value : action.values) printf("%.9g ", double(value));
+                for (auto &action : all) for (float a : action.values) printf("%.9g ", double(a));
             }}
         }}""")
     output = build_and_run(CXX, folder, "-std=c++14", *EMBEDDED, "main.cpp")
@@ -106,7 +106,7 @@ def test_values_survive_bit_for_bit(tmp_path, dtype):
     (tmp_path / "values.hpp").write_text(codegen.save_code(values, "outer::values"))
     (tmp_path / "main.cpp").write_text(f"""#include "values.hpp"
         {PRINTF}
-        int main() {{ for (auto &row : outer::values) for (auto value : row) printf("%a ", value + -0.0); }}""")
+        int main() {{ for (auto &row : outer::values) for (double value : row) printf("%a ", value); }}""")
     printed = build_and_run(CXX, tmp_path, "-std=c++14", "main.cpp").split()
     assert np.array(list(map(float.fromhex, printed)), dtype).tobytes() == values.tobytes()
 
@@ -130,7 +130,8 @@ def test_parts_nest_in_a_callers_namespace(tmp_path):
     (tmp_path / "main.cpp").write_text(f"""#include "parts.hpp"
         {PRINTF}
         static_assert(sizeof mine::mlp::hidden_layer_0::weights == 16 * 16 * 4, "");
-        static_assert(sizeof mine::mlp::input_layer::biases == 16 * 4 && sizeof mine::mlp::output_layer::biases == 12, "");
+        static_assert(sizeof mine::mlp::input_layer::biases == 16 * 4, "");
+        static_assert(sizeof mine::mlp::output_layer::biases == 3 * 4, "");
         static_assert(sizeof mine::mlp::log_std == sizeof mine::noise, "");
         int main() {{
             mine::tunable::biases[0] = 1;

@@ -49,16 +49,12 @@ def available(**candidates):
     }
 
 
-CORE_COMPILERS = {
-    **available(
-        gcc=[Compiler(("arm-none-eabi-gcc", *CORE.core.flags), ("-nostdlib",))],
-        clang=[
-            Compiler(("clang", "--target=arm-none-eabi", "-ffreestanding", *CORE.core.flags), ("-nostdlib",)),
-            "ld.lld",
-        ],
-    ),
-    "zig": zig(CORE),
-}
+# Debian's clang 14 cannot link with LTO for arm-none-eabi. This triple gives the same instructions.
+CLANG_FOR_CORE = ("clang", "--target=thumbv7em-linux-gnueabihf", "-fno-pic", *CORE.core.flags)
+CORE_COMPILERS = available(
+    gcc=[Compiler(("arm-none-eabi-gcc", *CORE.core.flags), ("-nostdlib",))],
+    clang=[Compiler((*CLANG_FOR_CORE, "-ffreestanding"), ("-nostdlib", "-static", "-fuse-ld=lld")), "ld.lld"],
+) | {"zig": zig(CORE)}
 HOST_COMPILERS = available(gcc=[Compiler(("gcc",))], clang=[Compiler(("clang",))]) or {"zig": zig(HOST)}
 CXX_COMPILERS = available(gcc=[Compiler(("g++",))], clang=[Compiler(("clang++",))]) or {
     "zig": zig(HOST, "c++")
@@ -67,11 +63,10 @@ CC, CXX, CORE_CC = (next(iter(found.values())) for found in (HOST_COMPILERS, CXX
 
 
 def suited(flags, compiler_name):
-    """Clang does not know gcc's own warnings, and its newest releases deprecate -Ofast."""
-    if compiler_name == "gcc":
-        return flags
-    fast = [part for flag in flags for part in (["-O3", "-ffast-math"] if flag == "-Ofast" else [flag])]
-    return [*(fast if compiler_name == "zig" else flags), "-Wno-unknown-warning-option"]
+    """Clang does not know gcc's own warnings, and Zig spells two flags differently."""
+    spelling = {"-Ofast": "-O3 -ffast-math", "-flto=auto": "-flto"} if compiler_name == "zig" else {}
+    spelt = " ".join(spelling.get(flag, flag) for flag in flags).split()
+    return spelt if compiler_name == "gcc" else [*spelt, "-Wno-unknown-warning-option"]
 
 
 def sources(policy, tuned_for=CORE, name="policy", split=False):
