@@ -25,7 +25,7 @@ _CHECKED_STEPS = 100
 
 class _Family(NamedTuple):
     lower: Callable[[list[Step], Tuning], list[Op]]
-    share: float = 1  # of the tolerance, that it may use on usual observations
+    share: float = 0.75  # of the tolerance that it may use, leaving room for inputs that were not tried
 
 
 _LEAN_INTEGERS = _Family(partial(lower_fixed, noise=2e-7), share=0.25)
@@ -41,7 +41,7 @@ class Lowered(NamedTuple):
 
 
 def lower(policy: Policy, target: Target, precision: str) -> Lowered:
-    """The fastest program that, run in NumPy, gives the policy's actions."""
+    """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
     chosen(Precision, precision)
     flat = stages(policy)
     if target.core is None:
@@ -50,12 +50,18 @@ def lower(policy: Policy, target: Target, precision: str) -> Lowered:
         families = [_CORE_FLOATS, _INTEGERS]
     else:
         families = [_LEAN_INTEGERS, _INTEGERS, _CORE_FLOATS]
+    passing = []
     for family in families:
         with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
             program = _within_flash(policy, flat, family, tuned=target.core is not None)
             usual, extreme = _check(policy, program)
-        if usual.error <= family.share * usual.allowed and extreme.passed:
-            return Lowered(program, usual.largest_error, family is _CORE_FLOATS and family is not families[0])
+        if usual.passed and extreme.passed:
+            fell_back = family is _CORE_FLOATS and family is not families[0]
+            passing.append(Lowered(program, usual.largest_error, fell_back))
+            if usual.share <= family.share:
+                return passing[-1]
+    if passing:
+        return min(passing, key=lambda lowered: lowered.error)
     raise CodegenError(
         f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual};"
         " look for huge weights, or a normaliser whose spread is almost zero"

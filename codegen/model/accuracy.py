@@ -1,10 +1,12 @@
 """What it means for two sets of actions to be equal."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from codegen.model.arrays import Floats
+from codegen.model.containers import widest
 from codegen.model.layers import Layer, Standardize
 
 TOLERANCE = 1e-5
@@ -17,6 +19,7 @@ class Comparison:
     """The largest error, and the place that comes closest to what is allowed there."""
 
     largest_error: float
+    share: float  # of the plain tolerance, at the most; it makes no allowance for rounding
     step: int
     sequence: int
     action: int
@@ -43,11 +46,18 @@ def compare(network: Layer, observations: Floats, actions: Floats, expected: Flo
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
     allowed = np.broadcast_to(TOLERANCE * np.maximum(1, size), error.shape)
-    if (error > allowed).any():
+    share = float((error / allowed).max())
+    if share > 1:
         allowed = np.maximum(allowed, _ROUNDING_MARGIN * _float32_error(network, observations))
     worst = step, sequence, action = np.unravel_index(np.argmax(error / allowed), error.shape)
     return Comparison(
-        float(error.max()), int(step), int(sequence), int(action), float(error[worst]), float(allowed[worst])
+        float(error.max()),
+        share,
+        int(step),
+        int(sequence),
+        int(action),
+        float(error[worst]),
+        float(allowed[worst]),
     )
 
 
@@ -71,7 +81,9 @@ def _float32_error(network: Layer, observations: Floats) -> Floats:
     rng = np.random.default_rng(0)
     worst = np.zeros((1, observations.shape[1], 1))
     with np.errstate(all="ignore"):
-        nudge = 2.0**-24 * spread * np.abs((observations - centre) / spread).max(axis=-1, keepdims=True)
+        peak = np.abs((observations - centre) / spread).max(axis=-1, keepdims=True)
+        # A plain loop rounds once for each term of a sum; NumPy adds in blocks, and rounds less.
+        nudge = 2.0**-24 * spread * peak * max(1, math.sqrt(widest(network)) / 4)
         exact = network.run(observations)
         for _ in range(_ROUNDING_TRIALS):
             rounded = network.run(observations + nudge * rng.normal(size=nudge.shape), np.float32)

@@ -129,3 +129,7 @@ def walk(layer: Layer) -> Iterator[Layer]:
 
 def appended(actor: Layer, layer: Layer) -> Sequential:
     return Sequential([*(actor.layers if type(actor) is Sequential else [actor]), layer])
+
+
+def widest(network: Layer) -> int:
+    return max(agents * max(leaf.input_size, leaf.output_size) for leaf, agents in network.leaves())

@@ -12,7 +12,7 @@ from codegen import limits
 from codegen.errors import CodegenError
 from codegen.model.accuracy import Comparison, compare
 from codegen.model.arrays import Floats, FloatType, checked
-from codegen.model.containers import Sequential
+from codegen.model.containers import Sequential, widest
 from codegen.model.layers import GRU, Clip, Dense, Layer, Rescale, Standardize
 
 
@@ -163,7 +163,3 @@ class Policy:
                 f"observations have shape {list(x.shape)}, but [steps, batch, {self.input_size}] is needed"
             )
         return self.network.run(x)
-
-
-def widest(network: Layer) -> int:
-    return max(agents * max(leaf.input_size, leaf.output_size) for leaf, agents in network.leaves())

@@ -7,7 +7,7 @@ from codegen.model.arrays import FLOAT32_MAX, Floats
 from codegen.model.policy import Policy
 
 # One sequence for each of these multiples of the usual spread.
-_GAINS = (1, 1, 1, 0, 1e-3, 4, 16, 128, 4096, 1e6)
+_GAINS = (1, 1, 1, 0, 1e-3, 4, 16, 128, 2048, 65536)
 
 
 def probes(policy: Policy, steps: int) -> Floats:

@@ -1,7 +1,7 @@
 """Runs generated code on an emulated Cortex-M, and faults where silicon would."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Emulator(Runner):
         self.cpu.mem_write(_STACK, _PAINT * _REGION)
         self._load()
         self._instructions: dict[int, Instruction] = {}
-        self._called: set[str] = set()
+        self._has_stepped = False
 
     def _load(self) -> None:
         with self.image.open("rb") as stream:
@@ -71,7 +71,8 @@ class Emulator(Runner):
         return len(bytes(self.cpu.mem_read(_STACK, _REGION)).lstrip(_PAINT))
 
     def reset(self) -> None:
-        self._call("reset")
+        with self._alignment_checked():
+            self._call("reset")
 
     def step(self, observation: Floats) -> Answer:
         return self._answer("step", observation)
@@ -80,25 +81,23 @@ class Emulator(Runner):
         return self._answer("peek", observation)
 
     def self_test(self) -> Status:
-        # It calls the kernels that step does; watching its checksum byte by byte would only be slow.
-        self._called.add("self_test")
         return Status(self._call("self_test"))
 
     def _answer(self, entry: str, observation: Floats) -> Answer:
         # Both buffers end where their memory does, so that running past one faults.
         source, target = _OBSERVATION + _REGION - 4 * self._inputs, _ACTION + _REGION - 4 * self._outputs
         self.cpu.mem_write(source, observation.astype("<f4").tobytes())
-        status = Status(self._call(entry, source, target))
-        if status is not Status.OK:
-            self._called.discard(entry)
+        with self._alignment_checked():
+            status = Status(self._call(entry, source, target))
+        self._has_stepped |= entry == "step" and status is Status.OK
         return Answer(status, np.frombuffer(self.cpu.mem_read(target, 4 * self._outputs), "<f4"))
 
+    def _alignment_checked(self) -> AbstractContextManager[None]:
+        """Watching is slow, and alignment never depends on the data, so one whole step is enough."""
+        accesses = unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE
+        return nullcontext() if self._has_stepped else self._watched(accesses, self._check)
+
     def _call(self, entry: str, *arguments: int) -> int:
-        """Alignment never depends on the data, so it is watched until an entry point has run in full once."""
-        if entry not in self._called:
-            self._called.add(entry)
-            with self._watched(unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE, self._check):
-                return self._call(entry, *arguments)
         registers = {
             "sp": _STACK + _REGION,
             "lr": _RETURN | 1,

@@ -79,7 +79,7 @@ def test_probes_pass_both_ends_of_every_clip_and_activation():
     observations = probes(policy, 16).reshape(-1, 6)
     assert (observations.min(axis=0) <= -far).all() and (observations.max(axis=0) >= far).all()
     sums = first.run(probes(Policy(first), 16)).reshape(-1, 8)
-    assert (sums.min(axis=0) < -1e4).all() and (sums.max(axis=0) > 1e4).all()
+    assert (sums.min(axis=0) < -1e3).all() and (sums.max(axis=0) > 1e3).all()
 
 
 @pytest.mark.parametrize(

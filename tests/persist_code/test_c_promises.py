@@ -11,7 +11,7 @@ from hypothesis import given, settings
 
 import codegen
 from codegen.model import Policy
-from codegen.model.policy import widest
+from codegen.model.containers import widest
 from codegen.model.probes import probes
 from codegen.toolchain.bench import count_cycles
 from codegen.toolchain.runner import Status

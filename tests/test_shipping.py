@@ -1,0 +1,49 @@
+"""What users get: the wheel, the README's commands, and the example output."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import codegen
+from tests.support.builds import failures, running
+from tests.support.policies import ROOT
+
+EXAMPLE = ROOT / "examples" / "gru.h5"
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def test_the_example_output_is_current_and_runs(tmp_path):
+    """To update it: codegen export examples/gru.h5 --out out/example"""
+    policy = codegen.load(EXAMPLE)
+    codegen.export(policy, tmp_path)
+    committed = contents(ROOT / "out" / "example")
+    assert contents(tmp_path) == committed
+    with running(policy, files=committed) as runner:
+        assert not failures(policy, runner)
+
+
+def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "out"))
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    for folder, packaged in (("codegen", "codegen"), ("templates", "codegen/templates")):
+        for path in [*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.jinja")]:
+            assert (site / packaged / path.relative_to(ROOT / folder)).is_file()
+    command = [sys.executable, "-m", "codegen", "export", EXAMPLE]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True, capture_output=True)
+    assert contents(tmp_path / "out") == contents(ROOT / "out" / "example")
+
+
+def test_the_python_in_the_docs_runs(tmp_path):
+    shutil.copy(EXAMPLE, tmp_path / "checkpoint.h5")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, check=True)
+    assert (tmp_path / "out" / "hover.hpp").is_file()
