@@ -31,14 +31,21 @@ def test_the_example_output_is_current_and_runs(tmp_path):
 def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "out"))
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=source, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation"],
+        cwd=source,
+        check=True,
+        capture_output=True,
+    )
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(site)
     for folder, packaged in (("codegen", "codegen"), ("templates", "codegen/templates")):
         for path in [*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.jinja")]:
             assert (site / packaged / path.relative_to(ROOT / folder)).is_file()
     command = [sys.executable, "-m", "codegen", "export", EXAMPLE]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True, capture_output=True)
+    subprocess.run(
+        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True, capture_output=True
+    )
     assert contents(tmp_path / "out") == contents(ROOT / "out" / "example")
 
 

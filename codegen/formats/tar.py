@@ -22,7 +22,7 @@ _NAME_BYTES = 98  # RLtools' limits on an entry's path, and on one group's attri
 _META_BYTES = 499
 _PX4_LAYERS = [(Dense, 22, 16), (GRU, 16, 16), (Dense, 16, 4)]
 _PX4_EXAMPLE = (500, 2, 22)
-_PX4_NAME_BYTES = 200
+_PX4_META_BYTES = 255  # it reads all of the actor's attributes into one buffer, or none
 
 
 def is_tar(content: bytes) -> bool:
@@ -95,17 +95,17 @@ def _dataset(meta: Group, data: bytes) -> Dataset:
 
 def write(policy: Policy) -> bytes:
     if [(type(leaf), leaf.input_size, leaf.output_size) for leaf, _ in policy.actor.leaves()] == _PX4_LAYERS:
-        policy = _for_px4(policy)
+        policy, meta_bytes = _for_px4(policy), _PX4_META_BYTES
     else:
-        policy = folded(policy, stored_type(policy), may_grow=False)
+        policy, meta_bytes = folded(policy, stored_type(policy), may_grow=False), _META_BYTES
     root = policy_tree(policy, example_paths=("input", "output"))
     actor, own = root.group("actor"), root.group(OWN_GROUP)
     if type(policy.actor) is Sequential and isinstance(policy.actor.layers[-1], TD3Sampling):
         actor.group("layers").children.popitem()  # RLtools writes nothing for it
         own.attributes["td3_clamp"] = "1"
-    if len(_meta(actor.attributes)) > _META_BYTES:
+    if len(_meta(actor.attributes)) > meta_bytes:
         own.attributes["meta"] = actor.attributes.pop("meta")
-    if len(_meta(actor.attributes)) > _META_BYTES:
+    if len(_meta(actor.attributes)) > meta_bytes:
         raise CodegenError("the checkpoint's name is too long for RLtools' tar reader; shorten it")
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:
@@ -120,8 +120,6 @@ def write(policy: Policy) -> bytes:
 
 def _for_px4(policy: Policy) -> Policy:
     """PX4 has these layers compiled in. Its boot test needs a name, and an example of one exact shape."""
-    if len(policy.name.encode()) > _PX4_NAME_BYTES:
-        raise CodegenError(f"PX4 cannot read a checkpoint name of over {_PX4_NAME_BYTES} bytes; shorten it")
     policy = folded(policy, np.float32, may_grow=False)
     example = policy.example
     if example is None or example.observations.shape != _PX4_EXAMPLE:

@@ -8,7 +8,6 @@ from codegen.model.containers import walk
 
 def policy_tree(policy: Policy, example_paths: tuple[str, str] = ("inputs/0", "outputs/0")) -> Group:
     actor = _layer(policy.actor)
-    # PX4 looks for the name in the first 256 bytes.
     actor.attributes = {"checkpoint_name": policy.name, **actor.attributes}
     actor.attributes["meta"] = policy.meta or '{"environment": {}}'
     root = Group(children={"actor": actor})

@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
 TUNINGS = (
     Tuning(0.03, 3),
     Tuning(0.1, 3),
+    Tuning(0.2, 3),
     Tuning(0.1, 4),
     Tuning(0.25, 4),
     Tuning(0.25, 5),

@@ -101,7 +101,7 @@ def test_td3s_clamp_is_found_by_the_example_or_asked_for(tmp_path, gain):
 
 
 def test_px4_gets_float32_a_name_and_its_example(tmp_path):
-    policy = Policy(cast(raptor_shaped().actor, np.float64), meta="{}" + " " * 600)
+    policy = Policy(cast(raptor_shaped().actor, np.float64), meta="{}" + " " * 300)
     codegen.save(policy, tmp_path / "policy.tar")
     files = entries(tmp_path / "policy.tar")
     assert files["actor/meta"].startswith(b"checkpoint_name: policy\n") and len(files["actor/meta"]) <= 256

@@ -1,0 +1,118 @@
+"""The arithmetic of block floating point: which unit each integer counts in, and how far it can reach."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen.lowering.curves import GELU_BITS, Curve
+from codegen.lowering.ops import Array
+from codegen.model import GRU, Dense, Layer
+from codegen.model.arrays import Floats
+
+FULL = 2.0**31
+MARGIN = 1e-4 * FULL  # absorbs the rounding of every product in the widest layer
+
+
+class Scale(NamedTuple):
+    """What export knows about a block's integers."""
+
+    unit: Floats
+    low: Floats  # bounds that hold for any input
+    high: Floats
+    usual: Floats  # a guess at their size, which only decides where to normalise
+    shifted: bool  # whether the shift can be other than 0
+    loose: bool = False  # whether normalising could gain bits
+
+    @classmethod
+    def full(cls, unit: Floats, signed: bool) -> "Scale":
+        high = np.full(len(unit), FULL)
+        return cls(unit, -high * signed, high, high / 4, shifted=True)
+
+    @classmethod
+    def bounded(cls, unit: float, reach: Floats) -> "Scale":
+        high = 1.001 * reach / unit
+        return cls(np.full(len(reach), unit), -high, high, high / 2, shifted=False)
+
+
+def input_weights(layer: Layer) -> Floats:
+    return layer.parameters["weights" if isinstance(layer, Dense) else "weights_input"].astype(np.float64)
+
+
+def floor_bits(layer: Layer, unit: Floats) -> int:
+    """The power of two on `unit` at which a full block weighs about as much as the biases.
+
+    Scaling smaller inputs up further gains nothing, and would leave the biases no room in a sum.
+    """
+    driven = np.abs(input_weights(layer)) @ unit * FULL
+    steady = np.abs(layer.biases) if isinstance(layer, Dense) else steady_reach(layer)
+    live = driven > 0
+    if not live.any():
+        return 0
+    ratio = max(steady.mean(dtype=np.float64) / driven.mean(), _middle(steady[live] / driven[live]))
+    return math.ceil(math.log2(max(1.5 * ratio, 2.0**-16 / driven.mean())))
+
+
+def rounding_noise(layer: Layer, scale: Scale) -> float:
+    """The rounding of a row's products, relative to the usual size of their sum."""
+    weights = input_weights(layer) * scale.unit
+    usual = np.sqrt(weights**2 @ scale.usual**2)
+    noise = 0.3 * math.sqrt(layer.input_size) * finest_units(weights, scale, np.zeros(len(weights)))
+    return _middle(noise[usual > 0] / usual[usual > 0]) if usual.any() else 0
+
+
+def bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
+    rising, falling = np.maximum(weights, 0), np.minimum(weights, 0)
+    return rising @ scale.low + falling @ scale.high, rising @ scale.high + falling @ scale.low
+
+
+def finest_units(weights: Floats, scale: Scale, steady: Floats) -> Floats:
+    """For each row, the smallest unit in which its sum, and each of its weights, fits 32 bits."""
+    low, high = bounds(weights, scale)
+    largest: Floats = np.maximum(np.maximum(-low, high) + steady, np.abs(weights).max(axis=1) * 2**32)
+    return largest / (FULL - MARGIN)
+
+
+def curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
+    """The unit that all rows share, 2^(exponent - 32) segments, and that exponent."""
+    lowest = 0 if curve.odd else 32 - GELU_BITS
+    exponent = max(lowest, math.ceil(32 + math.log2(max(finest, 1e-300) / curve.segment)))
+    return curve.segment * 2.0 ** (exponent - 32), exponent
+
+
+def by_importance(unit: Floats, following: Layer) -> Floats:
+    """Coarsens the rows that the next layer barely uses, so that they never set a block's shift."""
+    strength = np.abs(input_weights(following)).max(axis=0)
+    used = strength > 0
+    even = np.divide(_middle(unit * strength), strength, out=np.zeros(len(unit)), where=used)
+    result: Floats = np.maximum(unit, even) * used
+    return result
+
+
+def memory_reach(layer: GRU) -> Floats:
+    """Each step moves the memory towards a value in [-1, 1]."""
+    return np.maximum(np.abs(layer.initial_hidden_state), 1).astype(np.float64)
+
+
+def steady_reach(layer: Layer) -> Floats:
+    """The most that a GRU's biases and memory can add to each row."""
+    assert isinstance(layer, GRU)
+    largest = 1.001 * memory_reach(layer)
+    reach: Floats = (
+        np.abs(layer.weights_hidden) @ largest + np.abs(layer.biases_input) + np.abs(layer.biases_hidden)
+    )
+    return reach
+
+
+def counted(values: Floats, unit: Floats | float) -> Floats:
+    """A unit of 0 belongs to a row that is always 0, or that nothing reads."""
+    counts: Floats = np.divide(values, unit, out=np.zeros(values.shape), where=np.not_equal(unit, 0))
+    return counts
+
+
+def integers(values: Floats, unit: Floats | float) -> Array:
+    return np.rint(counted(values, unit)).astype(np.int64)
+
+
+def _middle(values: Floats) -> float:
+    return float(np.sort(values)[len(values) // 2])
