@@ -15,7 +15,7 @@ from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.model import Activation, Dense, Policy
 from codegen.model.accuracy import Comparison, compare
-from codegen.model.probes import probes
+from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.options import Precision, chosen
 from codegen.targets import Target
 
@@ -97,9 +97,11 @@ def _check(policy: Policy, program: Program) -> tuple[Comparison, Comparison]:
     multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
     rows = _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds)
     extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
-    usual = extreme[:, :3]
+    usual = extreme[:, :USUAL_SEQUENCES]
     if policy.example is not None:
         usual = policy.example.observations[: np.clip(rows, 4, _CHECKED_STEPS)]
         usual = usual[:, : np.clip(rows // len(usual), 1, 64)].astype(np.float32)
-    first, second = (compare(policy.network, x, program.run(x), policy.run(x)) for x in (usual, extreme))
-    return first, second
+    return (
+        compare(policy.network, usual, program.run(usual), policy.run(usual)),
+        compare_on_probes(policy, extreme, program.run(extreme)),
+    )

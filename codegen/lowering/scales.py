@@ -12,6 +12,7 @@ from codegen.model.arrays import Floats
 
 FULL = 2.0**31
 MARGIN = 1e-4 * FULL  # absorbs the rounding of every product in the widest layer
+_LEAST_FULL_SUM = 2  # without biases too, a sum's range must hold a curve's segments or a GRU's memory
 
 
 class Scale(NamedTuple):
@@ -50,7 +51,7 @@ def floor_bits(layer: Layer, unit: Floats) -> int:
     if not live.any():
         return 0
     ratio = max(steady.mean(dtype=np.float64) / driven.mean(), _middle(steady[live] / driven[live]))
-    return math.ceil(math.log2(max(1.5 * ratio, 2.0**-16 / driven.mean())))
+    return math.ceil(math.log2(max(1.5 * ratio, _LEAST_FULL_SUM / driven.mean())))
 
 
 def rounding_noise(layer: Layer, scale: Scale) -> float:

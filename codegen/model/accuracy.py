@@ -1,12 +1,10 @@
 """What it means for two sets of actions to be equal."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from codegen.model.arrays import Floats
-from codegen.model.containers import widest
 from codegen.model.layers import Layer, Standardize
 
 TOLERANCE = 1e-5
@@ -37,15 +35,17 @@ class Comparison:
         )
 
 
-def compare(network: Layer, observations: Floats, actions: Floats, expected: Floats) -> Comparison:
-    """Allows 1e-5, relative to a step's largest action if that is over 1.
+def compare(
+    network: Layer, observations: Floats, actions: Floats, expected: Floats, unit: Floats | float = 1
+) -> Comparison:
+    """Allows 1e-5, times a step's largest action or `unit`, whichever is larger.
 
     Where float32 itself cannot do that well on these observations, its rounding is allowed too.
     """
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
-    allowed = np.broadcast_to(TOLERANCE * np.maximum(1, size), error.shape)
+    allowed = np.broadcast_to(TOLERANCE * np.maximum(unit, size), error.shape)
     share = float((error / allowed).max())
     if share > 1:
         allowed = np.maximum(allowed, _ROUNDING_MARGIN * _float32_error(network, observations))
@@ -82,8 +82,7 @@ def _float32_error(network: Layer, observations: Floats) -> Floats:
     worst = np.zeros((1, observations.shape[1], 1))
     with np.errstate(all="ignore"):
         peak = np.abs((observations - centre) / spread).max(axis=-1, keepdims=True)
-        # A plain loop rounds once for each term of a sum; NumPy adds in blocks, and rounds less.
-        nudge = 2.0**-24 * spread * peak * max(1, math.sqrt(widest(network)) / 4)
+        nudge = 2.0**-24 * spread * peak
         exact = network.run(observations)
         for _ in range(_ROUNDING_TRIALS):
             rounded = network.run(observations + nudge * rng.normal(size=nudge.shape), np.float32)

@@ -9,6 +9,7 @@ from codegen.model.policy import Policy
 _SIZES = {
     "Position": 3,
     "LinearVelocity": 3,
+    "LinearVelocityDelayed": 3,
     "TrajectoryTrackingPosition": 3,
     "TrajectoryTrackingLinearVelocity": 3,
     "OrientationRotationMatrix": 9,

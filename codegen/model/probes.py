@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from codegen.model.accuracy import usual_range
+from codegen.model.accuracy import Comparison, compare, usual_range
 from codegen.model.arrays import FLOAT32_MAX, Floats
 from codegen.model.policy import Policy
 
+USUAL_SEQUENCES = 3  # they come first
 # One sequence for each of these multiples of the usual spread.
-_GAINS = (1, 1, 1, 0, 1e-3, 4, 16, 128, 2048, 65536)
+_GAINS = (*[1] * USUAL_SEQUENCES, 0, 1e-3, 4, 16, 128, 2048, 65536)
+_FAR = 128  # spreads from the centre
 
 
 def probes(policy: Policy, steps: int) -> Floats:
     """Float32 sequences from rest to far past the point where every activation and clip saturates."""
-    example = None if policy.example is None else policy.example.observations
-    centre, spread = usual_range(policy.network, example)
+    centre, spread = _usual_range(policy)
     noise = np.random.default_rng(0).normal(size=(steps, len(_GAINS), policy.input_size))
     sequences = centre + spread * noise * np.array(_GAINS)[:, None]
     if (clip := policy.observation_clip) is not None:
@@ -21,3 +22,17 @@ def probes(policy: Policy, steps: int) -> Floats:
         sequences = np.hstack([sequences, np.where(np.isfinite(beyond), beyond, sequences[:, :2])])
     result: Floats = sequences.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
     return result
+
+
+def compare_on_probes(policy: Policy, observations: Floats, actions: Floats) -> Comparison:
+    """Rounding is relative to the largest input, so far from the usual range the tolerance grows with it."""
+    centre, spread = _usual_range(policy)
+    clipped = policy.observation_clip.run(observations) if policy.observation_clip else observations
+    distance = np.abs((clipped - centre) / spread).max(axis=(0, 2), keepdims=True)
+    return compare(
+        policy.network, observations, actions, policy.run(observations), np.maximum(1, distance / _FAR)
+    )
+
+
+def _usual_range(policy: Policy) -> tuple[Floats, Floats]:
+    return usual_range(policy.network, policy.example.observations if policy.example else None)

@@ -73,7 +73,8 @@ class Build(NamedTuple):
 
     def link(self, main: str, output: str, *flags: str) -> Path:
         (self.folder / "main.c").write_text(main)
-        sources = sorted(path.name for path in self.folder.glob("*.c"))
+        # Whole paths, or Zig's cache could take another folder's header for this one.
+        sources = sorted(self.folder.glob("*.c"))
         self.compiler.run(
             [*self.flags, *sources, *flags, *self.compiler.link_flags, "-o", output], self.folder
         )

@@ -9,7 +9,7 @@ from codegen.lowering import lower
 from codegen.model import Policy
 from codegen.model.accuracy import Comparison, compare
 from codegen.model.arrays import Floats
-from codegen.model.probes import probes
+from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.persist_code.c import c_files
 from codegen.targets import Target
 from codegen.toolchain.runner import Runner, Status, compiled
@@ -44,34 +44,45 @@ def verify(policy: Policy, target: Target, precision: str, progress: Progress) -
 
 
 def check_runner(policy: Policy, runner: Runner, progress: Progress = lambda _: lambda: None) -> list[Check]:
-    extreme = probes(policy, _PROBE_STEPS)
-    cases = {"usual inputs": extreme[:, :3], "extreme inputs": extreme[:, 3:]}
-    expected = {name: policy.run(observations) for name, observations in cases.items()}
+    seeded = probes(policy, _PROBE_STEPS)
+    usual, extreme = seeded[:, :USUAL_SEQUENCES], seeded[:, USUAL_SEQUENCES:]
+    cases = {"usual inputs": (usual, policy.run(usual))}
     if policy.example is not None:
         example = policy.example.rounded(policy.network, np.float32)
-        cases, expected["example"] = {"example": example.observations, **cases}, example.actions
-    stepped = progress(sum(observations[..., 0].size for observations in cases.values()))
-    checks = [
-        _agreement(name, x, compare(policy.network, x, runner.run(x, stepped), expected[name]))
-        for name, x in cases.items()
-    ]
+        cases = {"example": (example.observations, example.actions), **cases}
+    stepped = progress(_steps(extreme) + sum(_steps(observations) for observations, _ in cases.values()))
+    checks = []
+    for name, (observations, expected) in cases.items():
+        result = compare(policy.network, observations, runner.run(observations, stepped), expected)
+        error = result.largest_error if np.isfinite(result.largest_error) else None
+        checks.append(
+            _check(
+                name, result, f"{_steps(observations)} steps, largest error {result.largest_error:.1e}", error
+            )
+        )
+    # Actions can be huge here, so an absolute error would say little.
+    result = compare_on_probes(policy, extreme, runner.run(extreme, stepped))
+    checks.append(
+        _check(
+            "extreme inputs",
+            result,
+            f"{_steps(extreme)} steps, at most {result.error / result.allowed:.0%} of the tolerance",
+        )
+    )
     passed = runner.self_test() is Status.OK
     return [
         *checks,
-        _guards(runner, extreme[:3, 0]),
+        _guards(runner, usual[:3, 0]),
         Check("self-test", passed, "passes" if passed else "fails"),
     ]
 
 
-def _agreement(name: str, observations: Floats, result: Comparison) -> Check:
-    if not result.passed:
-        return Check(name, False, str(result), result.error if np.isfinite(result.error) else None)
-    steps = observations[..., 0].size
-    if name == "extreme inputs":  # actions can be huge here, so an absolute error says little
-        return Check(
-            name, True, f"{steps} steps, at most {result.error / result.allowed:.0%} of the tolerance"
-        )
-    return Check(name, True, f"{steps} steps, largest error {result.largest_error:.1e}", result.largest_error)
+def _steps(observations: Floats) -> int:
+    return int(observations[..., 0].size)
+
+
+def _check(name: str, result: Comparison, summary: str, error: float | None = None) -> Check:
+    return Check(name, result.passed, summary if result.passed else str(result), error)
 
 
 def _guards(runner: Runner, observations: Floats) -> Check:

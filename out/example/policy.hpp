@@ -127,7 +127,7 @@ constexpr float weights[12][22] = {
 constexpr float biases[12] = {0.187902316f, 0.105225675f, -0.141456977f, -0.131244645f, -0.261959404f, 0.152060702f, -0.154735401f, 0.120936133f,
      -0.248957723f, -0.242385089f, 0.184666470f, -0.238806903f};
 
-constexpr void forward(const float *input, float *output)
+constexpr void forward(const float input[input_dim], float output[output_dim])
 {
     for (size_t i = 0; i < output_dim; ++i) {
         output[i] = static_cast<float>(::policy_codegen_1::relu_of(::policy_codegen_1::sum(weights[i], biases[i], input)));
@@ -272,7 +272,7 @@ constexpr float biases_hidden[30] = {-0.0607950650f, -0.154228687f, -0.395769864
 constexpr float initial_hidden_state[10] = {-0.125793219f, 0.0255239047f, 0.117503561f, 0.375093520f, 0.544599116f, 0.253246993f, 0.564723909f, -0.347743839f,
      0.0836855322f, -0.622627199f};
 
-constexpr void forward(const float *input, float *output, float *memory)
+constexpr void forward(const float input[input_dim], float output[output_dim], float *memory)
 {
     for (size_t i = 0; i < output_dim; ++i) {
         float driven[3] = {}, recalled[3] = {};  // reset, update, candidate
@@ -306,7 +306,7 @@ constexpr float weights[4][10] = {
 };
 constexpr float biases[4] = {0.153138429f, 0.288534313f, -0.170782924f, -0.0356629938f};
 
-constexpr void forward(const float *input, float *output)
+constexpr void forward(const float input[input_dim], float output[output_dim])
 {
     for (size_t i = 0; i < output_dim; ++i) {
         output[i] = static_cast<float>(::policy_codegen_1::identity_of(::policy_codegen_1::sum(weights[i], biases[i], input)));
@@ -314,12 +314,12 @@ constexpr void forward(const float *input, float *output)
 }
 }  // namespace layer_2
 
-constexpr void forward(const float *input, float *output, float *memory)
+constexpr void forward(const float input[input_dim], float output[output_dim], float *memory)
 {
     float after_layer_0[layer_0::output_dim] = {};
     layer_0::forward(input, after_layer_0);
     float after_layer_1[layer_1::output_dim] = {};
-    layer_1::forward(after_layer_0, after_layer_1, memory + 0);
+    layer_1::forward(after_layer_0, after_layer_1, memory);
     layer_2::forward(after_layer_1, output);
 }
 
@@ -332,7 +332,7 @@ constexpr Memory initial_memory()
 {
     Memory memory{};
     for (size_t i = 0; i < 10; ++i) {
-        memory.values[0 + i] = static_cast<float>(layer_1::initial_hidden_state[i]);
+        memory.values[i] = static_cast<float>(layer_1::initial_hidden_state[i]);
     }
     return memory;
 }
@@ -367,23 +367,23 @@ class Policy {
 public:
     Policy() { reset(); }
 
-    void reset() { ::policy_reset(&state_); }
+    [[gnu::always_inline]] void reset() { ::policy_reset(&state_); }
     ::policy_status self_test() { return ::policy_self_test(&state_); }
 
-    ::policy_status step(const float *observation, float *action)
+    [[gnu::always_inline]] ::policy_status step(const float *observation, float *action)
     {
         return ::policy_step(&state_, observation, action);
     }
-    ::policy_status step(const Observation &observation, Action &action)
+    [[gnu::always_inline]] ::policy_status step(const Observation &observation, Action &action)
     {
         return step(observation.values, action.values);
     }
 
-    ::policy_status peek(const float *observation, float *action)
+    [[gnu::always_inline]] ::policy_status peek(const float *observation, float *action)
     {
         return ::policy_peek(&state_, observation, action);
     }
-    ::policy_status peek(const Observation &observation, Action &action)
+    [[gnu::always_inline]] ::policy_status peek(const Observation &observation, Action &action)
     {
         return peek(observation.values, action.values);
     }

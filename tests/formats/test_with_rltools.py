@@ -29,7 +29,7 @@ def build(policy, folder, layout, *flags):
         [
             "-std=c++17",
             "-w",
-            "-I.",
+            f"-I{folder}",
             f"-I{rltools_headers(package)}",
             *example,
             DRIVER,

@@ -73,6 +73,22 @@ def test_hidden_units_of_very_different_scales_keep_their_accuracy():
     assert error(policy, seeded.values(1, 200, 13)) < 2e-6
 
 
+@pytest.mark.parametrize("kinds", [("TANH", "TANH"), ("RELU", "GRU"), ("GELU", "RELU")], ids=str)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda array: array * (array.ndim == 2),
+        lambda array: array * (np.arange(len(array)) % 2)[:, None] if array.ndim == 2 else array,
+        lambda array: 3 * array * (np.abs(array) > np.quantile(np.abs(array), 0.9)),
+    ],
+    ids=["no biases", "dead units", "pruned"],
+)
+def test_weights_as_training_leaves_them_stay_on_integers(kinds, change):
+    actor = Seeded().chain(20, (32, kinds[0]), (32, kinds[1]), (4, "IDENTITY"))
+    layers = [replace(layer, **{k: change(v) for k, v in layer.parameters.items()}) for layer in actor.layers]
+    assert error(Policy(Sequential(layers)), Seeded(1).values(50, 2, 20)) < 3e-6
+
+
 def test_an_input_that_nothing_reads_may_be_huge():
     seeded = Seeded()
     first, second = seeded.chain(8, (16, "TANH"), (2, "IDENTITY")).layers

@@ -47,7 +47,7 @@ def write(folder, files):
 
 def compiled_object(folder, files, *flags, compiler=CORE_CC):
     write(folder, {**files, "main.c": CALLS_ALL})
-    compiler.run([*flags, "-c", "main.c", "-o", "main.o"], folder)
+    compiler.run([*flags, "-c", folder / "main.c", "-o", "main.o"], folder)
     return ELFFile(io.BytesIO((folder / "main.o").read_bytes()))
 
 

@@ -141,6 +141,14 @@ def test_parts_nest_in_a_callers_namespace(tmp_path):
     assert codegen.save_code(mlp, "mlp") == "".join(codegen.save_code_split(mlp, "mlp"))
 
 
+@pytest.mark.parametrize("compiler", CXX_COMPILERS)
+@pytest.mark.parametrize("constant", [True, False])
+def test_code_pasted_into_a_source_file_raises_no_warning(tmp_path, compiler, constant):
+    code = codegen.save_code(with_every_layer(), "pasted", const_declaration=constant)
+    (tmp_path / "main.cpp").write_text(code + "int main() {}\n")
+    assert build_and_run(CXX_COMPILERS[compiler], tmp_path, "-std=c++14", "-O2", *EMBEDDED, "main.cpp") == ""
+
+
 @pytest.mark.parametrize("name", ["", "a b", "class", "a::", "x{}"])
 def test_a_name_that_is_no_identifier_is_refused(name):
     with pytest.raises(CodegenError, match="identifier"):

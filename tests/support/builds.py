@@ -87,7 +87,8 @@ def failures(policy, runner):
 
 
 def build_and_run(compiler, folder, *arguments):
-    compiler.run([*arguments, "-o", "program"], folder)
+    located = [folder / name if (folder / name).is_file() else name for name in arguments]
+    compiler.run([*located, "-o", "program"], folder)
     return subprocess.run([folder / "program"], capture_output=True, text=True, check=True).stdout
 
 
