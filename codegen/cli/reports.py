@@ -82,7 +82,7 @@ def inspected(policy: Policy, lowered: Lowered, as_json: bool) -> None:
 
 def verified(result: "Verification", target: Target, precision: str, as_json: bool) -> None:
     if as_json:
-        error = max((check.error for check in result.checks if check.error is not None), default=None)
+        error = max(check.error or 0 for check in result.checks) if result.passed else None
         _json(passed=result.passed, target=target.name, precision=precision, error=error, **asdict(result))
         return
     rows = [(c.name.capitalize(), f"{'ok' if c.passed else 'FAILED'}: {c.detail}") for c in result.checks]

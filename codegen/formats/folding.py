@@ -6,11 +6,10 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import GRU, Activation, Dense, Example, Layer, Policy, Rescale, Standardize
-from codegen.model.accuracy import compare
 from codegen.model.algebra import clip_after, fold_backward, fold_forward
 from codegen.model.arrays import FloatType
 from codegen.model.containers import appended, cast, with_leaves
-from codegen.model.probes import probes
+from codegen.model.probes import compare_on_probes, probes
 
 _REMEDY = "; save it as .h5, or export it as C or C++"
 
@@ -36,7 +35,7 @@ def folded(policy: Policy, dtype: FloatType, *, may_grow: bool) -> Policy:
         raise CodegenError(f"RLtools only clamps actions to [-1, 1], and this policy must {clip}{_REMEDY}")
     result = replace(policy, actor=_rounded(actor, dtype), action_clip=clip, action_scale=None, example=None)
     observations = probes(policy, steps=8)
-    outcome = compare(policy.network, observations, result.run(observations), policy.run(observations))
+    outcome = compare_on_probes(policy, observations, result.run(observations))
     if not outcome.passed:
         raise CodegenError(f"RLtools cannot hold this policy in {dtype.__name__}: {outcome}{_REMEDY}")
     if policy.example is None:

@@ -9,7 +9,8 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.ops import Op
-from codegen.lowering.program import Program, assemble
+from codegen.lowering.planner import assemble
+from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
@@ -71,9 +72,8 @@ def lower(policy: Policy, target: Target, precision: str) -> Lowered:
 def _floats_are_faster(steps: list[Step]) -> bool:
     """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
     matrices = [step.layer for step in steps if step.is_matrix]
-    plain = [
-        m for m in matrices if isinstance(m, Dense) and m.activation in (Activation.RELU, Activation.IDENTITY)
-    ]
+    straight = (Activation.RELU, Activation.IDENTITY)
+    plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
     saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * steps[0].layer.input_size - 20
     return len(plain) == len(matrices) and saved < 0
 
@@ -84,9 +84,8 @@ def _within_flash(
     """The most unrolled program that takes no more than 1.1 times the weights, plus 4 KB."""
     budget = 1.1 * 4 * policy.parameter_count + 4096
     for tuning in TUNINGS:
-        program = assemble(
-            policy.input_size, [(n, family.lower(steps, tuning)) for n, steps in flat], tuning, tuned
-        )
+        calls = [(agents, family.lower(steps, tuning)) for agents, steps in flat]
+        program = assemble(policy.input_size, calls, tuning, tuned)
         if program.flash_bytes <= budget:
             break
     return program

@@ -1,6 +1,7 @@
 """The C header, alone or split into a header and a source file."""
 
-from codegen.lowering.program import TEST_BUFFER, Program
+from codegen.lowering.planner import TEST_BUFFER
+from codegen.lowering.program import Program
 from codegen.lowering.self_test import plan_self_test
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy

@@ -66,6 +66,5 @@ def _flattened(layer: Layer) -> Iterator[Layer]:
 
 
 def _is_uniform(mlp: MLP) -> bool:
-    return (
-        len(mlp.layers) > 2 and len({(layer.output_size, layer.activation) for layer in mlp.layers[:-1]}) == 1
-    )
+    hidden = [(layer.output_size, layer.activation) for layer in mlp.layers[:-1]]
+    return len(hidden) > 1 and len(set(hidden)) == 1

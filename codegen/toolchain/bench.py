@@ -49,24 +49,21 @@ def bench(policy: Policy, target: Target, precision: str) -> Benchmark:
         version = runner.compiler.version
         error = float(np.abs(runner.run(observations) - policy.run(observations)).max())
         if target.core is None:
-            return Benchmark(
-                version, error, cast(Host, runner).nanoseconds(observations[0, 0]) / 1e3, program.ram_bytes
-            )
+            nanoseconds = cast(Host, runner).nanoseconds(observations[0, 0])
+            return Benchmark(version, error, microseconds=nanoseconds / 1e3, ram=program.ram_bytes)
         core = cast("Emulator", runner)
         counter = count_cycles(core, target.core, observations[0, 0], _owners(program, core))
         total = counter.core + counter.stalls
-        microseconds = 1e6 * total / target.core.clock_hz
-        layers = dict(counter.by_owner)
         return Benchmark(
             version,
             error,
-            microseconds,
-            core.ram_bytes,
-            core.flash_bytes,
-            core.stack_bytes,
-            counter.core,
-            total,
-            layers,
+            microseconds=1e6 * total / target.core.clock_hz,
+            ram=core.ram_bytes,
+            flash=core.flash_bytes,
+            stack=core.stack_bytes,
+            cycles=counter.core,
+            cycles_with_flash_stalls=total,
+            layers=dict(counter.by_owner),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.lowering import lower
 from codegen.model import Policy
-from codegen.model.accuracy import Comparison, compare
+from codegen.model.accuracy import compare
 from codegen.model.arrays import Floats
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.persist_code.c import c_files
@@ -46,43 +46,29 @@ def verify(policy: Policy, target: Target, precision: str, progress: Progress) -
 def check_runner(policy: Policy, runner: Runner, progress: Progress = lambda _: lambda: None) -> list[Check]:
     seeded = probes(policy, _PROBE_STEPS)
     usual, extreme = seeded[:, :USUAL_SEQUENCES], seeded[:, USUAL_SEQUENCES:]
-    cases = {"usual inputs": (usual, policy.run(usual))}
-    if policy.example is not None:
-        example = policy.example.rounded(policy.network, np.float32)
-        cases = {"example": (example.observations, example.actions), **cases}
-    stepped = progress(_steps(extreme) + sum(_steps(observations) for observations, _ in cases.values()))
-    checks = []
-    for name, (observations, expected) in cases.items():
+    example = policy.example and policy.example.rounded(policy.network, np.float32)
+    stepped = progress(_steps(seeded) + (_steps(example.observations) if example else 0))
+
+    def replay(name: str, observations: Floats, expected: Floats) -> Check:
         result = compare(policy.network, observations, runner.run(observations, stepped), expected)
-        error = result.largest_error if np.isfinite(result.largest_error) else None
-        checks.append(
-            _check(
-                name, result, f"{_steps(observations)} steps, largest error {result.largest_error:.1e}", error
-            )
-        )
+        if not result.passed:
+            return Check(name, False, str(result))
+        detail = f"{_steps(observations)} steps, largest error {result.largest_error:.1e}"
+        return Check(name, True, detail, result.largest_error)
+
+    checks = [replay("example", example.observations, example.actions)] if example else []
+    checks.append(replay("usual inputs", usual, policy.run(usual)))
     # Actions can be huge here, so an absolute error would say little.
     result = compare_on_probes(policy, extreme, runner.run(extreme, stepped))
-    checks.append(
-        _check(
-            "extreme inputs",
-            result,
-            f"{_steps(extreme)} steps, at most {result.error / result.allowed:.0%} of the tolerance",
-        )
-    )
+    detail = f"{_steps(extreme)} steps, at most {result.error / result.allowed:.0%} of the tolerance"
+    checks.append(Check("extreme inputs", result.passed, detail if result.passed else str(result)))
+    checks.append(_guards(runner, usual[:3, 0]))
     passed = runner.self_test() is Status.OK
-    return [
-        *checks,
-        _guards(runner, usual[:3, 0]),
-        Check("self-test", passed, "passes" if passed else "fails"),
-    ]
+    return [*checks, Check("self-test", passed, "passes" if passed else "fails")]
 
 
 def _steps(observations: Floats) -> int:
     return int(observations[..., 0].size)
-
-
-def _check(name: str, result: Comparison, summary: str, error: float | None = None) -> Check:
-    return Check(name, result.passed, summary if result.passed else str(result), error)
 
 
 def _guards(runner: Runner, observations: Floats) -> Check:

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from codegen import CodegenError
 from codegen.lowering import lower
 from codegen.lowering.curves import fit_curve
-from codegen.lowering.fixed_ops import FixedDense
+from codegen.lowering.fixed_ops import FixedDense, FixedGru, Normalise, Quantise
 from codegen.model import GRU, Activation, Clip, Dense, Policy, Rescale, Sequential, Standardize
 from codegen.model.accuracy import compare
 from tests.support.builds import CORE, HOST
-from tests.support.policies import Seeded, policies
+from tests.support.policies import Seeded, policies, shapes
 
 
 def on_integers(policy):
@@ -54,8 +54,25 @@ def test_the_worst_input_for_each_row_cannot_overflow_it(activation):
     observations = almost_a_power_of_two * np.vstack([signs, -signs])
     actions = on_integers(Policy(actor)).run(observations)
     assert compare(actor, observations, actions, actor.run(observations)).passed
-    first = next(op for op in on_integers(Policy(actor)).ops if isinstance(op, FixedDense))
-    assert (np.abs(first.weights).sum(axis=1) / 2 + np.abs(first.biases) + 50 < 2**31).all()
+
+
+@given(shapes())
+def test_no_integers_at_all_can_overflow_a_dense_layer(policy):
+    """Interval arithmetic on the packed integers, with half a unit of rounding for each product."""
+    low = high = None
+    for op in lower(policy, CORE, "float32").program.ops:
+        if isinstance(op, Quantise | Normalise):
+            signed = isinstance(op, Quantise) or low.min() < 0
+            low, high = np.full(op.size, -(2.0**31) * signed), np.full(op.size, 2.0**31)
+        elif isinstance(op, FixedDense):
+            ends = op.weights * low / 2**32, op.weights * high / 2**32
+            low = np.minimum(*ends).sum(axis=1) + np.minimum(op.biases, 0) - op.inputs / 2
+            high = np.maximum(*ends).sum(axis=1) + np.maximum(op.biases, 0) + op.inputs / 2
+            assert max(-low.min(), high.max(), np.abs(op.weights).max()) < 2**31
+            low = np.maximum(low, 0) if op.relu else low
+        if isinstance(op, FixedGru) or (isinstance(op, FixedDense) and op.curve and op.curve.odd):
+            high = np.maximum(np.abs(getattr(op, "initial", np.zeros(op.size))), 2.0**29 + 64)
+            low = -high
 
 
 def test_inputs_of_very_different_scales_keep_their_accuracy():

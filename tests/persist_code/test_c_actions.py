@@ -7,7 +7,7 @@ from hypothesis import given, settings
 import codegen
 from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
-from codegen.lowering.program import assemble
+from codegen.lowering.planner import assemble
 from codegen.lowering.real import CORE_HEIGHTS, lower_real
 from codegen.lowering.steps import stages
 from codegen.lowering.tiling import TUNINGS
