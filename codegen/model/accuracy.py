@@ -10,6 +10,7 @@ from codegen.model.layers import Layer, Standardize
 TOLERANCE = 1e-5
 _ROUNDING_TRIALS = 8
 _ROUNDING_MARGIN = 8
+_MOST_ROUNDING = 100  # tolerances; without a cap, one damaged weight of 1e30 would excuse any error
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def compare(
 ) -> Comparison:
     """Allows 1e-5, times a step's largest action or `unit`, whichever is larger.
 
-    Where float32 itself cannot do that well on these observations, its rounding is allowed too.
+    Where float32 itself cannot do that well on these observations, its rounding is allowed, up to a cap.
     """
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
@@ -48,7 +49,8 @@ def compare(
     allowed = np.broadcast_to(TOLERANCE * np.maximum(unit, size), error.shape)
     share = float((error / allowed).max())
     if share > 1:
-        allowed = np.maximum(allowed, _ROUNDING_MARGIN * _float32_error(network, observations))
+        rounding = _ROUNDING_MARGIN * _float32_error(network, observations)
+        allowed = np.clip(rounding, allowed, _MOST_ROUNDING * allowed)
     worst = step, sequence, action = np.unravel_index(np.argmax(error / allowed), error.shape)
     return Comparison(
         float(error.max()),
