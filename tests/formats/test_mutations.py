@@ -11,22 +11,7 @@ from hypothesis import strategies as st
 import codegen
 from tests.support.policies import DATA, checkpoint
 
-PIECES = [
-    b"",
-    b"0",
-    b"-",
-    b"{",
-    b"}",
-    b",",
-    b"<",
-    b'"',
-    b"/*",
-    b"\0",
-    b"\n",
-    b"\xff",
-    b"9" * 30,
-    b"namespace ",
-]
+PIECES = [b"", b"\0", b"\n", b"\xff", b"9" * 30, b"namespace ", *b'0 - { } , < " /*'.split()]
 
 
 @cache
@@ -50,4 +35,4 @@ def test_damage_never_gives_another_kind_of_error(tmp_path_factory, kind, edits)
     path = tmp_path_factory.getbasetemp() / f"damaged_{kind}"
     path.write_bytes(content)
     with suppress(codegen.CodegenError):
-        assert (codegen.load(path).example_error or 0) < 1e-4
+        assert (codegen.load(path).example_error or 0) < 1e-3

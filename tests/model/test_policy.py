@@ -72,6 +72,12 @@ def test_an_example_may_carry_the_rounding_of_float32():
         Policy(cancelling, Example(x, actions + 0.01))
 
 
+def test_huge_weights_do_not_excuse_a_wrong_example():
+    wild = Dense([[1e30, -1e30]], [0.0], "TANH")
+    with pytest.raises(CodegenError, match="does not reproduce"):
+        Policy(wild, Example([[[1.0, 1.0]]], [[[0.01]]]))
+
+
 def test_probes_pass_both_ends_of_every_clip_and_activation():
     seeded, far = Seeded(), np.full(6, 1e9)
     first = seeded.dense(6, 8)
