@@ -99,7 +99,7 @@ class FixedDense(Op):
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return ("multiply_add", "accumulate", "curve") if self.curve else ("multiply_add", "accumulate")
+        return ("product", "curve") if self.curve else ("product",)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -135,7 +135,7 @@ class GruSums(Op):
     halved, because sigmoid(x) = (1 + tanh(x / 2)) / 2.
     """
 
-    template, helpers = "gru_sums", ("multiply_add", "accumulate")
+    template, helpers = "gru_sums", ("product",)
 
     weights_hidden: Array
     biases: Array
@@ -180,7 +180,7 @@ class GruSums(Op):
 class FixedGru(Op):
     """Takes the sums, then applies the gates. Memory counts in 2^(excess - 29)."""
 
-    template, writes, helpers = "fixed_gru", "fixed", ("multiply_add", "curve")
+    template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
 
     sums: GruSums
     initial: Array

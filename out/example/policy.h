@@ -526,20 +526,8 @@ POLICY_KERNEL void policy_copy_fixed_10(const int32_t *input, volatile int32_t *
 
 #else /* The same kernels in plain C, over the same weights. */
 
-/* sum + a * b / 2^32, rounded: Arm's SMMLAR. */
-static inline int32_t policy_multiply_add(int32_t sum, int32_t a, int32_t b)
-{
-    return sum + (int32_t)(((int64_t)a * b + 0x80000000) >> 32);
-}
-
-/* Adds up one row, whose weights lie `stride` apart. */
-static inline int32_t policy_accumulate(int32_t sum, const int32_t *weights, size_t stride, const int32_t *input, size_t count)
-{
-    for (size_t i = 0; i < count; ++i) {
-        sum = policy_multiply_add(sum, weights[i * stride], input[i]);
-    }
-    return sum;
-}
+/* a * b / 2^32, rounded, as Arm's SMMULR gives it. A macro, because -Os would call a function. */
+#define POLICY_PRODUCT(a, b) ((int32_t)(((int64_t)(a) * (b) + 0x80000000) >> 32))
 
 /* A table's value at |x|. Each segment has its own polynomial, in the offset from the segment's middle. */
 static inline int32_t policy_curve(const int32_t *table, uint32_t segments, size_t degree, int32_t x, uint32_t exponent)
@@ -550,7 +538,7 @@ static inline int32_t policy_curve(const int32_t *table, uint32_t segments, size
     const int32_t *const terms = table + (segment < segments ? segment : segments - 1) * (degree + 1);
     int32_t y = terms[0];
     for (size_t i = 1; i <= degree; ++i) {
-        y = policy_multiply_add(terms[i], y, offset);
+        y = terms[i] + POLICY_PRODUCT(y, offset);
     }
     return y;
 }
@@ -584,17 +572,35 @@ static inline uint32_t policy_quantise_22(const float *input, int32_t *output, u
 /* (biases >> shift) + weights * input / 2^32, then ReLU, 6 rows at a time. Returns the magnitude. */
 static inline uint32_t policy_dense_22x12_relu_measuring(const int32_t *weights, const int32_t *input, int32_t *output, uint32_t shift)
 {
-    uint32_t magnitude = 0;
-    for (size_t first = 0; first < 12; first += 6) {
-        const size_t rows = 12 - first < 6 ? 12 - first : 6;
-        for (size_t row = 0; row < rows; ++row) {
-            const int32_t bias = weights[row] >> (shift < 31 ? shift : 31);
-            int32_t y = policy_accumulate(bias, weights + rows + row, rows, input, 22);
-            y &= ~(y >> 31);
-            output[first + row] = y;
-            magnitude |= (uint32_t)(y ^ (y >> 31));
+    shift = shift < 31 ? shift : 31;
+    int32_t *next = output;
+    for (size_t tile = 0; tile < 2; ++tile) {
+        int32_t sum_0 = weights[0] >> shift;
+        int32_t sum_1 = weights[1] >> shift;
+        int32_t sum_2 = weights[2] >> shift;
+        int32_t sum_3 = weights[3] >> shift;
+        int32_t sum_4 = weights[4] >> shift;
+        int32_t sum_5 = weights[5] >> shift;
+        weights += 6;
+        for (size_t i = 0; i < 22; ++i, weights += 6) {
+            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
+            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
+            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
+            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
+            sum_4 += POLICY_PRODUCT(weights[4], input[i]);
+            sum_5 += POLICY_PRODUCT(weights[5], input[i]);
         }
-        weights += rows * 23;
+        *next++ = sum_0;
+        *next++ = sum_1;
+        *next++ = sum_2;
+        *next++ = sum_3;
+        *next++ = sum_4;
+        *next++ = sum_5;
+    }
+    uint32_t magnitude = 0;
+    for (size_t i = 0; i < 12; ++i) {
+        output[i] &= ~(output[i] >> 31);
+        magnitude |= (uint32_t)(output[i] ^ (output[i] >> 31));
     }
     return magnitude;
 }
@@ -618,20 +624,44 @@ static inline uint32_t policy_normalise_12(int32_t *values, uint32_t magnitude, 
 static inline void policy_gru_sums_12x10(const int32_t *weights, const int32_t *input, int32_t *sums, const int32_t *memory, uint32_t shift)
 {
     shift = shift < 31 ? shift : 31;
-    for (size_t first = 0; first < 10; first += 2) {
-        const size_t units = 10 - first < 2 ? 10 - first : 2, rows = 3 * units;
-        const int32_t *const candidate_biases = weights + rows * 11;
-        const int32_t *const driven = candidate_biases + units;
-        for (size_t row = 0; row < rows; ++row) {
-            int32_t *const unit = sums + 4 * (first + row / 3);
-            int32_t sum = policy_accumulate(weights[row], weights + rows + row, rows, memory, 10) >> shift;
-            if (row % 3 == 2) {
-                unit[1] = sum;
-                sum = candidate_biases[row / 3] >> shift;
-            }
-            unit[row % 3 == 1 ? 3 : row % 3] = policy_accumulate(sum, driven + row, rows, input, 12);
+    for (size_t tile = 0; tile < 5; ++tile, sums += 8) {
+        int32_t sum_0 = weights[0];
+        int32_t sum_1 = weights[1];
+        int32_t sum_2 = weights[2];
+        int32_t sum_3 = weights[3];
+        int32_t sum_4 = weights[4];
+        int32_t sum_5 = weights[5];
+        weights += 6;
+        for (size_t i = 0; i < 10; ++i, weights += 6) {
+            sum_0 += POLICY_PRODUCT(weights[0], memory[i]);
+            sum_1 += POLICY_PRODUCT(weights[1], memory[i]);
+            sum_2 += POLICY_PRODUCT(weights[2], memory[i]);
+            sum_3 += POLICY_PRODUCT(weights[3], memory[i]);
+            sum_4 += POLICY_PRODUCT(weights[4], memory[i]);
+            sum_5 += POLICY_PRODUCT(weights[5], memory[i]);
         }
-        weights = driven + rows * 12;
+        sum_0 >>= shift;
+        sum_1 >>= shift;
+        sums[1] = sum_2 >> shift;
+        sum_2 = *weights++ >> shift;
+        sum_3 >>= shift;
+        sum_4 >>= shift;
+        sums[5] = sum_5 >> shift;
+        sum_5 = *weights++ >> shift;
+        for (size_t i = 0; i < 12; ++i, weights += 6) {
+            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
+            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
+            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
+            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
+            sum_4 += POLICY_PRODUCT(weights[4], input[i]);
+            sum_5 += POLICY_PRODUCT(weights[5], input[i]);
+        }
+        sums[0] = sum_0;
+        sums[3] = sum_1;
+        sums[2] = sum_2;
+        sums[4] = sum_3;
+        sums[7] = sum_4;
+        sums[6] = sum_5;
     }
 }
 
@@ -643,23 +673,32 @@ static inline void policy_gru_tanh_10(const int32_t *sums, const int32_t *table,
         /* 1 + tanh is twice a sigmoid, so the gates' 1 is 2^30. */
         const int32_t reset = (policy_curve(table, 128, 3, sums[0], exponent) ^ (sums[0] >> 31)) + 0x20000000;
         const int32_t forget = (policy_curve(table, 128, 3, sums[3], exponent) ^ (sums[3] >> 31)) + 0x20000000;
-        const int32_t sum = sums[2] + 4 * policy_multiply_add(0, reset, sums[1]);
+        const int32_t sum = sums[2] + 4 * POLICY_PRODUCT(reset, sums[1]);
         const int32_t candidate = policy_curve(table, 128, 3, sum, exponent) ^ (sum >> 31);
-        next[i] = memory[i] + 4 * policy_multiply_add(0, forget, candidate - memory[i]);
+        next[i] = memory[i] + 4 * POLICY_PRODUCT(forget, candidate - memory[i]);
     }
 }
 
 /* biases + weights * input / 2^32, 4 rows at a time. */
 static inline void policy_dense_10x4_unshifted(const int32_t *weights, const int32_t *input, int32_t *output)
 {
-    for (size_t first = 0; first < 4; first += 4) {
-        const size_t rows = 4 - first < 4 ? 4 - first : 4;
-        for (size_t row = 0; row < rows; ++row) {
-            const int32_t bias = weights[row];
-            int32_t y = policy_accumulate(bias, weights + rows + row, rows, input, 10);
-            output[first + row] = y;
+    int32_t *next = output;
+    for (size_t tile = 0; tile < 1; ++tile) {
+        int32_t sum_0 = weights[0];
+        int32_t sum_1 = weights[1];
+        int32_t sum_2 = weights[2];
+        int32_t sum_3 = weights[3];
+        weights += 4;
+        for (size_t i = 0; i < 10; ++i, weights += 4) {
+            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
+            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
+            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
+            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
         }
-        weights += rows * 11;
+        *next++ = sum_0;
+        *next++ = sum_1;
+        *next++ = sum_2;
+        *next++ = sum_3;
     }
 }
 
