@@ -21,7 +21,7 @@ _TYPES = {"float32": "<f4", "float64": "<f8", "bf16": "<u2"}
 _NAME_BYTES = 98  # RLtools' limits on an entry's path, and on one group's attributes
 _META_BYTES = 499
 _PX4_LAYERS = [(Dense, 22, 16), (GRU, 16, 16), (Dense, 16, 4)]
-_PX4_EXAMPLE = (500, 2, 22)
+_PX4_EXAMPLE = (500, 2)  # steps, batch
 _PX4_META_BYTES = 255  # it reads all of the actor's attributes into one buffer, or none
 
 
@@ -122,9 +122,8 @@ def _for_px4(policy: Policy) -> Policy:
     """PX4 has these layers compiled in. Its boot test needs a name, and an example of one exact shape."""
     policy = folded(policy, np.float32, may_grow=False)
     example = policy.example
-    if example is None or example.observations.shape != _PX4_EXAMPLE:
-        observations = np.random.default_rng(0).normal(size=_PX4_EXAMPLE).astype(np.float32)
-        example = Example(observations, policy.run(observations).astype(np.float32))
+    if example is None or example.observations.shape[:2] != _PX4_EXAMPLE:
+        example = Example.drawn(policy.network, *_PX4_EXAMPLE, np.float32)
     return replace(policy, example=example, name=policy.name or "policy")
 
 

@@ -8,7 +8,7 @@ from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.accuracy import TOLERANCE
 from codegen.model.arrays import Floats
-from codegen.model.probes import probes
+from codegen.model.probes import usual_observations
 
 _STEPS = 3
 _STORED_OBSERVATIONS, _ACTIONS_PER_STEP = 192, 24  # these bound its size, however wide the policy is
@@ -28,9 +28,8 @@ class SelfTest:
 
 
 def plan_self_test(policy: Policy, program: Program) -> SelfTest:
-    source = probes(policy, _STEPS) if policy.example is None else policy.example.observations
-    rows = source.transpose(1, 0, 2)[:_STEPS, :_STEPS].ravel()
-    stored = rows[: min(_STORED_OBSERVATIONS, _STEPS * policy.input_size)].astype(np.float32)
+    rows = usual_observations(policy, _STEPS).transpose(1, 0, 2).ravel()
+    stored = rows[: min(_STORED_OBSERVATIONS, _STEPS * policy.input_size)]
     observations = np.resize(stored, (_STEPS, 1, policy.input_size))
     expected = policy.run(observations)
     rounding = np.abs(program.run(observations) - expected).max()

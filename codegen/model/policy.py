@@ -34,6 +34,12 @@ class Example:
         object.__setattr__(self, "observations", observations)
         object.__setattr__(self, "actions", actions)
 
+    @classmethod
+    def drawn(cls, network: Layer, steps: int, batch: int, dtype: FloatType) -> "Example":
+        """Seeded noise through our own reference, for firmware that needs an example to test itself."""
+        observations = np.random.default_rng(0).normal(size=(steps, batch, network.input_size)).astype(dtype)
+        return cls(observations, network.run(observations).astype(dtype))
+
     def rounded(self, network: Layer, dtype: FloatType) -> "Example":
         """The example for observations that arrive as `dtype`: its actions move as the network's do."""
         observations = self.observations.astype(dtype)

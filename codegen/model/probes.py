@@ -24,6 +24,12 @@ def probes(policy: Policy, steps: int) -> Floats:
     return result
 
 
+def usual_observations(policy: Policy, steps: int) -> Floats:
+    """The start of the example or, without one, the probes of the usual spread."""
+    source = probes(policy, steps) if policy.example is None else policy.example.observations
+    return source[:steps, :USUAL_SEQUENCES].astype(np.float32)
+
+
 def compare_on_probes(policy: Policy, observations: Floats, actions: Floats) -> Comparison:
     """Rounding is relative to the largest input, so far from the usual range the tolerance grows with it."""
     centre, spread = _usual_range(policy)

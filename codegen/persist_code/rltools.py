@@ -21,9 +21,8 @@ def rltools_files(policy: Policy, layout: RLtoolsLayout) -> dict[str, str]:
     plain = folded(policy, dtype, may_grow=True)
     actor, example = _expressible(plain.actor), plain.actor_example
     if example is None:
-        shape = _RECURRENT_EXAMPLE if policy.recurrent else _PLAIN_EXAMPLE
-        observations = np.random.default_rng(0).normal(size=(*shape, policy.input_size)).astype(dtype)
-        example = Example(observations, actor.run(observations).astype(dtype))
+        steps, batch = _RECURRENT_EXAMPLE if policy.recurrent else _PLAIN_EXAMPLE
+        example = Example.drawn(actor, steps, batch, dtype)
     if isinstance(actor, MultiAgent):
         if policy.recurrent:
             raise CodegenError("RLtools' multi-agent wrapper cannot run a GRU; export it as C or C++")

@@ -12,7 +12,7 @@ from codegen.lowering import lower
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.arrays import Floats
-from codegen.model.probes import USUAL_SEQUENCES, probes
+from codegen.model.probes import usual_observations
 from codegen.persist_code.c import c_files
 from codegen.targets import Core, Target
 from codegen.toolchain.host import Host
@@ -42,8 +42,7 @@ class Benchmark:
 
 def bench(policy: Policy, target: Target, precision: str) -> Benchmark:
     program = lower(policy, target, precision).program
-    source = probes(policy, _STEPS) if policy.example is None else policy.example.observations
-    observations = source[:_STEPS, :USUAL_SEQUENCES].astype(np.float32)
+    observations = usual_observations(policy, _STEPS)
     sizes = policy.input_size, policy.output_size
     with compiled(c_files(policy, program, "policy"), sizes, target, checks=False) as runner:
         version = runner.compiler.version

@@ -35,4 +35,4 @@ def test_damage_never_gives_another_kind_of_error(tmp_path_factory, kind, edits)
     path = tmp_path_factory.getbasetemp() / f"damaged_{kind}"
     path.write_bytes(content)
     with suppress(codegen.CodegenError):
-        assert (codegen.load(path).example_error or 0) < 1e-3
+        assert (codegen.load(path).example_error or 0) < 1e-4
