@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from importlib import import_module
 
 from codegen.cli.arguments import parser
 from codegen.errors import CodegenError
@@ -14,10 +15,8 @@ def main() -> None:
     # A command is short: starting BLAS threads, or looking for garbage, would outlast its work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
-    from codegen.cli import commands
-
     try:
-        getattr(commands, arguments.command)(arguments)
+        import_module(f"codegen.cli.commands.{arguments.command}").run(arguments)
     except (CodegenError, OSError) as error:
         sys.exit(f"codegen: {error}")
     except KeyboardInterrupt:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.errors import CodegenError
+from codegen.extras import require_extra
 from codegen.targets import Target
-from codegen.toolchain.extras import require_verify_extra
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def find_compiler(target: Target) -> Compiler:
 
 
 def zig(target: Target, driver: str = "cc") -> Compiler:
-    require_verify_extra("compiling without a system compiler", "ziglang")
+    require_extra("verify", "compiling without a system compiler", "ziglang")
     # Left alone, Zig adds undefined-behaviour checks to the code, and strips the symbols at -Os.
     command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined", "-g")
     return (

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.extras import require_extra
 from codegen.model.arrays import Floats
 from codegen.targets import Target
 from codegen.toolchain.compilers import Compiler, find_compiler
-from codegen.toolchain.extras import require_verify_extra
 
 # Flight firmware is built for size; the host is built for speed.
 CORE_FLAGS, HOST_FLAGS = ("-Os",), ("-O2",)
@@ -99,7 +99,7 @@ def compiled(
         build = Build(Path(folder), compiler or find_compiler(target), flags or default_flags, *sizes)
         runner: Runner
         if target.core:
-            require_verify_extra(f"emulating a {target.name}", "unicorn", "capstone", "elftools")
+            require_extra("verify", f"emulating a {target.name}", "unicorn", "capstone", "elftools")
             from codegen.toolchain.emulator import Emulator
 
             runner = Emulator(build, target.core, checks=checks)

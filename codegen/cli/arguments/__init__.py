@@ -1,0 +1,25 @@
+"""The commands and their options. Nothing here imports NumPy, so that help comes at once."""
+
+from argparse import ArgumentParser
+
+from codegen.cli.arguments import bench, convert, export, inspect, verify
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(
+        prog="codegen",
+        description="Turn a learned control policy into one fast, verified, dependency-free C header.",
+        epilog="example: codegen export checkpoint.h5",
+    )
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for module in (export, verify, inspect, bench, convert):
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(
+            name,
+            help=module.PURPOSE,
+            description=f"{module.PURPOSE[0].upper()}{module.PURPOSE[1:]}.",
+            epilog=f"example: codegen {name} {module.EXAMPLE}",
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+    return root

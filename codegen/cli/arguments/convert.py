@@ -1,0 +1,13 @@
+from argparse import ArgumentParser
+from pathlib import Path
+
+from codegen.cli.arguments.source import add_source
+
+PURPOSE = "write a checkpoint as HDF5, or as the tar that PX4 loads"
+EXAMPLE = "old.h policy.tar"
+
+
+def add_arguments(command: ArgumentParser) -> None:
+    add_source(command)
+    command.add_argument("out", type=Path, metavar="OUT", help="the checkpoint to write: .h5 or .tar")
+    command.add_argument("--force", action="store_true", help="replace OUT if it exists")

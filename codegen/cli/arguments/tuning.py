@@ -1,0 +1,22 @@
+"""What the code is tuned for."""
+
+from argparse import ArgumentParser
+
+from codegen.cli.arguments.common import values
+from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Precision
+from codegen.targets import TARGETS
+
+
+def add_tuning(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--target",
+        choices=TARGETS,
+        default=DEFAULT_TARGET,
+        help="the machine to tune for; the code compiles anywhere (default: %(default)s)",
+    )
+    command.add_argument(
+        "--precision",
+        choices=values(Precision),
+        default=DEFAULT_PRECISION,
+        help="the accuracy of the arithmetic (default: %(default)s)",
+    )

@@ -1,0 +1,1 @@
+"""One module a command: arguments in, library calls, a report out."""

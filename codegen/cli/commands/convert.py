@@ -1,0 +1,13 @@
+from argparse import Namespace
+
+from codegen import formats
+from codegen.cli.commands.source import load
+from codegen.errors import CodegenError
+
+
+def run(given: Namespace) -> None:
+    policy = load(given)
+    if given.out.exists() and not given.force:
+        raise CodegenError(f"{given.out} exists, and may be a policy's only copy; move it, or give --force")
+    formats.save(policy, given.out)
+    print(f"Wrote {given.out}")

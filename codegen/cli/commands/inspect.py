@@ -1,0 +1,64 @@
+from argparse import Namespace
+
+from codegen.cli.commands.source import load
+from codegen.cli.reports import action_row, example_row, layer_rows, print_json, print_table
+from codegen.cli.sizes import size_rows
+from codegen.errors import at
+from codegen.lowering import Lowered, lower
+from codegen.lowering.steps import labelled_leaves
+from codegen.model import Policy
+from codegen.model.observation import observation_layout, observation_string
+from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET
+from codegen.persist_code.rendering import comment
+from codegen.targets import TARGETS
+
+
+def run(given: Namespace) -> None:
+    policy = load(given)
+    with at(given.file):
+        _report(policy, lower(policy, TARGETS[DEFAULT_TARGET], DEFAULT_PRECISION), given.json)
+
+
+def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
+    if as_json:
+        layers = [
+            {
+                "name": label,
+                "kind": str(layer),
+                "inputs": layer.input_size,
+                "outputs": layer.output_size,
+                "agents": agents,
+            }
+            for label, layer, agents in labelled_leaves(policy)
+        ]
+        print_json(
+            name=policy.name,
+            sha256=policy.sha256,
+            input_dim=policy.input_size,
+            output_dim=policy.output_size,
+            parameters=policy.parameter_count,
+            recurrent=policy.recurrent,
+            bounded=policy.bounded,
+            layers=layers,
+            observation=observation_string(policy) or None,
+            control_hz=policy.control_hz,
+            action_meaning=policy.action_meaning or None,
+            example_error=policy.example_error,
+            flash=lowered.program.flash_bytes,
+            ram=lowered.program.ram_bytes,
+        )
+        return
+    layout = [f"{part.span:8}{comment(part.name)}".strip() for part in observation_layout(policy)]
+    print_table(
+        [
+            ("Checkpoint", comment(policy.name) or "unnamed"),
+            ("SHA-256", policy.sha256),
+            *layer_rows(policy),
+            ("Parameters", f"{policy.parameter_count:,}"),
+            *(("Observation", line) for line in layout or [f"{policy.input_size} values of unknown meaning"]),
+            action_row(policy),
+            ("Rate", f"{policy.control_hz:g} Hz" if policy.control_hz else "not stored"),
+            example_row(policy),
+            *size_rows(lowered),
+        ]
+    )

@@ -1,0 +1,32 @@
+from argparse import Namespace
+from dataclasses import asdict
+
+from codegen.cli.commands.source import load
+from codegen.cli.progress import progress
+from codegen.cli.reports import print_json, print_table
+from codegen.cli.sizes import target_row
+from codegen.errors import CodegenError, at
+from codegen.targets import TARGETS, Target
+from codegen.toolchain.verify import Verification, verify
+
+
+def run(given: Namespace) -> None:
+    policy, target = load(given), TARGETS[given.target]
+    with at(given.file):
+        with progress(f"Verifying on {target.name}") as start:
+            result = verify(policy, target, given.precision, start)
+        _report(result, target, given.precision, given.json)
+        for check in result.checks:
+            if not check.passed:
+                raise CodegenError(f"the compiled code failed on {check.name}: {check.detail}. Do not fly it")
+
+
+def _report(result: Verification, target: Target, precision: str, as_json: bool) -> None:
+    if as_json:
+        error = max(check.error or 0 for check in result.checks) if result.passed else None
+        print_json(
+            passed=result.passed, target=target.name, precision=precision, error=error, **asdict(result)
+        )
+        return
+    rows = [(c.name.capitalize(), f"{'ok' if c.passed else 'FAILED'}: {c.detail}") for c in result.checks]
+    print_table([target_row(target), ("Compiler", result.compiler), *rows])

@@ -1,0 +1,63 @@
+"""The aircraft that a policy was trained for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codegen.errors import CodegenError
+from codegen.model.arrays import Floats, checked
+
+GRAVITY = 9.81
+ROTORS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Airframe:
+    """A quadrotor in SI units, with x forward, y left and z up. Rotor speeds run from 0 to 1."""
+
+    name: str
+    mass: float
+    inertia: Floats  # about x, y and z
+    rotor_positions: Floats  # x and y of each rotor, in the order of the actions
+    rotor_directions: Floats  # the sign of each rotor's torque on the body, about z
+    thrust_curve: Floats  # one rotor gives c0 + c1 r + c2 r^2 newtons at speed r
+    torque_constant: float  # yaw torque over thrust
+    rise_time: float  # the motors' time constants
+    fall_time: float
+
+    def __post_init__(self) -> None:
+        shapes = {
+            "inertia": (3,),
+            "rotor_positions": (ROTORS, 2),
+            "rotor_directions": (ROTORS,),
+            "thrust_curve": (3,),
+        }
+        for name, shape in shapes.items():
+            object.__setattr__(self, name, checked(getattr(self, name), name, shape).astype(np.float64))
+        for name in ("mass", "inertia", "torque_constant", "rise_time", "fall_time", "max_thrust"):
+            value = np.asarray(getattr(self, name))
+            if not ((value > 0) & np.isfinite(value)).all():
+                raise CodegenError(f"the airframe's {name} must be positive, not {value}")
+
+    @property
+    def max_thrust(self) -> float:
+        """Of one rotor."""
+        return float(self.thrust_curve.sum())
+
+    @property
+    def thrust_to_weight(self) -> float:
+        return ROTORS * self.max_thrust / (self.mass * GRAVITY)
+
+
+# As identified for RLtools' "Learning to Fly" simulator.
+CRAZYFLIE = Airframe(
+    name="crazyflie",
+    mass=0.0306,
+    inertia=np.array([9.416557e-6, 9.644052e-6, 1.745952e-5]),
+    rotor_positions=0.028 * np.array([[1, -1], [-1, -1], [-1, 1], [1, 1]]),
+    rotor_directions=np.array([-1.0, 1, -1, 1]),
+    thrust_curve=np.array([0.00352526, 0.01437313, 0.09223048]),
+    torque_constant=0.004665,
+    rise_time=0.0554545,
+    fall_time=0.2493939,
+)

@@ -1,0 +1,1 @@
+"""A small NumPy trainer whose checkpoints codegen exports."""
