@@ -27,6 +27,12 @@ def action_row(policy: Policy) -> Row:
     return "Actions", f"{policy.output_size}{meaning}, {bounds}"
 
 
+def airframe_rows(policy: Policy) -> Iterator[Row]:
+    if (frame := policy.airframe) is not None:
+        facts = f"{frame.mass:.4g} kg, thrust to weight {frame.thrust_to_weight:.2f}"
+        yield "Airframe", f"{comment(frame.name)}, {facts}"
+
+
 def print_table(rows: Iterable[Row]) -> None:
     previous = None
     for heading, text in rows:

@@ -3,7 +3,7 @@
 from codegen.model import GRU, MLP, Clip, Dense, Layer, Rescale, SampleAndSquash, Sequential, Standardize
 
 OWN_GROUP = "policy_codegen"
-OWN_VERSION = 1
+OWN_VERSION = 2
 ROOT_GROUPS = ("actor", "example", OWN_GROUP)
 
 # The fields of a policy that our own group stores as subgroups, with their datasets.
@@ -12,6 +12,9 @@ OWN_LAYERS: dict[str, tuple[type[Clip] | type[Rescale], tuple[str, str]]] = {
     "action_clip": (Clip, ("low", "high")),
     "action_scale": (Rescale, ("scale", "offset")),
 }
+
+AIRFRAME_NUMBERS = ("mass", "torque_constant", "rise_time", "fall_time")
+AIRFRAME_ARRAYS = ("inertia", "rotor_positions", "rotor_directions", "thrust_curve")
 
 WRAPPER_CONTENT = "multi_agent_wrapper/content"
 

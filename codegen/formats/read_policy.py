@@ -7,10 +7,10 @@ from itertools import product
 from typing import Any
 
 from codegen.errors import CodegenError, at, quoted
-from codegen.formats.layout import OWN_GROUP, OWN_LAYERS, OWN_VERSION
+from codegen.formats.layout import AIRFRAME_ARRAYS, AIRFRAME_NUMBERS, OWN_GROUP, OWN_LAYERS, OWN_VERSION
 from codegen.formats.read_layers import LayerReader
 from codegen.formats.tree import Group, whole_number
-from codegen.model import GRU, MLP, Example, Layer, MultiAgent, Policy, Sequential, TD3Sampling
+from codegen.model import GRU, MLP, Airframe, Example, Layer, MultiAgent, Policy, Sequential, TD3Sampling
 from codegen.model.containers import appended, walk, with_leaves
 from codegen.model.policy import ExampleMismatch
 from codegen.options import Gates
@@ -65,9 +65,9 @@ def _own_group(root: Group) -> Group:
     own = root.group(OWN_GROUP)
     with at(OWN_GROUP):
         version = whole_number(own.attribute("version"), "version")
-        if version != OWN_VERSION:
-            raise CodegenError(f"it has version {version}, but this release reads {OWN_VERSION}; upgrade")
-        if unknown := own.children.keys() - {*OWN_LAYERS, "example_output"}:
+        if not 1 <= version <= OWN_VERSION:
+            raise CodegenError(f"it has version {version}; this release reads 1 to {OWN_VERSION}; upgrade")
+        if unknown := own.children.keys() - {*OWN_LAYERS, "example_output", "airframe"}:
             raise CodegenError(f"{quoted(min(unknown))} is unknown, and may change the actions")
     return own
 
@@ -95,11 +95,17 @@ def _extras(own: Group, reader: LayerReader, example: Example | None) -> dict[st
     if "action_meaning" in own.attributes:
         extras["action_meaning"] = own.attributes["action_meaning"]
     if "control_hz" in own.attributes:
-        try:
-            extras["control_hz"] = float(own.attributes["control_hz"])
-        except ValueError:
-            raise CodegenError("control_hz is not a number") from None
+        extras["control_hz"] = own.number("control_hz")
+    if "airframe" in own.children:
+        with at("airframe"):
+            extras["airframe"] = _airframe(own.group("airframe"), reader)
     return extras
+
+
+def _airframe(group: Group, reader: LayerReader) -> Airframe:
+    fields: dict[str, Any] = {name: group.number(name) for name in AIRFRAME_NUMBERS}
+    fields |= {name: reader.array(group, name) for name in AIRFRAME_ARRAYS}
+    return Airframe(group.attribute("name"), **fields)
 
 
 def _gate_choices(grus: int, stored: list[int], chosen: Gates | None) -> list[tuple[bool, ...]]:

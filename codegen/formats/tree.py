@@ -58,6 +58,12 @@ class Group:
             raise CodegenError(f"the attribute {quoted(name)} is missing")
         return self.attributes[name]
 
+    def number(self, name: str) -> float:
+        try:
+            return float(self.attribute(name))
+        except ValueError:
+            raise CodegenError(f"{name} is not a number") from None
+
     def put(self, path: str, node: "Group | Dataset") -> None:
         parent, _, name = path.rpartition("/")
         self.ensure(parent).children[name] = node

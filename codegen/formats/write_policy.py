@@ -1,8 +1,16 @@
 """From a policy to RLtools' current tree, plus our own group for what that cannot hold."""
 
-from codegen.formats.layout import OWN_GROUP, OWN_LAYERS, OWN_VERSION, TYPE_NAMES, WRAPPER_CONTENT
+from codegen.formats.layout import (
+    AIRFRAME_ARRAYS,
+    AIRFRAME_NUMBERS,
+    OWN_GROUP,
+    OWN_LAYERS,
+    OWN_VERSION,
+    TYPE_NAMES,
+    WRAPPER_CONTENT,
+)
 from codegen.formats.tree import Dataset, Group
-from codegen.model import GRU, MLP, Dense, Layer, MultiAgent, Policy, Sequential, Standardize
+from codegen.model import GRU, MLP, Airframe, Dense, Layer, MultiAgent, Policy, Sequential, Standardize
 from codegen.model.containers import walk
 
 
@@ -56,4 +64,14 @@ def _own_group(policy: Policy) -> Group:
             own.put(name, Group(children={part: Dataset.of(a) for part, a in layer.parameters.items()}))
     if own.children and policy.example is not None:
         own.put("example_output", Dataset.of(policy.example.actions))
+    if policy.airframe is not None:
+        own.put("airframe", _airframe(policy.airframe))
     return own
+
+
+def _airframe(airframe: Airframe) -> Group:
+    numbers = {name: repr(float(getattr(airframe, name))) for name in AIRFRAME_NUMBERS}
+    return Group(
+        {"name": airframe.name, **numbers},
+        {name: Dataset.of(getattr(airframe, name)) for name in AIRFRAME_ARRAYS},
+    )

@@ -1,6 +1,7 @@
 """The one description of a network. Every reader produces it and every writer takes it."""
 
 from codegen.model.activations import Activation
+from codegen.model.airframe import Airframe
 from codegen.model.containers import MLP, MultiAgent, Sequential
 from codegen.model.layers import GRU, Clip, Dense, Layer, Rescale, SampleAndSquash, Standardize, TD3Sampling
 from codegen.model.policy import Example, Policy
@@ -9,6 +10,7 @@ __all__ = [
     "GRU",
     "MLP",
     "Activation",
+    "Airframe",
     "Clip",
     "Dense",
     "Example",

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from codegen import limits
 from codegen.errors import CodegenError
 from codegen.model.accuracy import Comparison, compare
+from codegen.model.airframe import Airframe
 from codegen.model.arrays import Floats, FloatType, checked
 from codegen.model.containers import Sequential, widest
 from codegen.model.layers import GRU, Clip, Dense, Layer, Rescale, Standardize
@@ -85,6 +86,7 @@ class Policy:
     meta: str = ""  # RLtools' JSON about the environment, which holds the observation layout
     control_hz: float | None = None
     action_meaning: str = ""
+    airframe: Airframe | None = None
     example_error: float | None = field(init=False, default=None)
     file_sha256: str | None = field(init=False, default=None)
 

@@ -1,7 +1,9 @@
 from argparse import Namespace
 
+import numpy as np
+
 from codegen.cli.commands.source import load
-from codegen.cli.reports import action_row, example_row, layer_rows, print_json, print_table
+from codegen.cli.reports import action_row, airframe_rows, example_row, layer_rows, print_json, print_table
 from codegen.cli.sizes import size_rows
 from codegen.errors import at
 from codegen.lowering import Lowered, lower
@@ -43,6 +45,8 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             observation=observation_string(policy) or None,
             control_hz=policy.control_hz,
             action_meaning=policy.action_meaning or None,
+            airframe=policy.airframe
+            and {name: np.asarray(value).tolist() for name, value in vars(policy.airframe).items()},
             example_error=policy.example_error,
             flash=lowered.program.flash_bytes,
             ram=lowered.program.ram_bytes,
@@ -58,6 +62,7 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             *(("Observation", line) for line in layout or [f"{policy.input_size} values of unknown meaning"]),
             action_row(policy),
             ("Rate", f"{policy.control_hz:g} Hz" if policy.control_hz else "not stored"),
+            *airframe_rows(policy),
             example_row(policy),
             *size_rows(lowered),
         ]
