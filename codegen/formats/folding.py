@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.errors import CodegenError
+from codegen.formats.layout import unknown_to_rltools
 from codegen.model import GRU, Activation, Dense, Example, Layer, Policy, Rescale, Standardize
 from codegen.model.algebra import clip_after, fold_backward, fold_forward
 from codegen.model.arrays import FloatType
@@ -25,6 +26,8 @@ def folded(policy: Policy, dtype: FloatType, *, may_grow: bool) -> Policy:
 
     `may_grow` allows one more layer, for formats that carry the network's shape with them.
     """
+    if (unknown := unknown_to_rltools(policy.actor)) is not None:
+        raise CodegenError(f"RLtools has no such layer as this policy's {unknown}{_REMEDY}")
     if policy.observation_clip is not None:
         raise CodegenError(f"RLtools has no observation clip, and this policy needs one{_REMEDY}")
     actor, clip = policy.actor, policy.action_clip

@@ -1,6 +1,20 @@
 """The names that RLtools' layout and our own group use, shared by the readers and the writers."""
 
-from codegen.model import GRU, MLP, Clip, Dense, Layer, Rescale, SampleAndSquash, Sequential, Standardize
+from codegen.model import (
+    GRU,
+    LSTM,
+    MLP,
+    Activate,
+    Activation,
+    Clip,
+    Dense,
+    Layer,
+    LayerNorm,
+    Rescale,
+    SampleAndSquash,
+    Sequential,
+    Standardize,
+)
 
 OWN_GROUP = "policy_codegen"
 OWN_VERSION = 2
@@ -27,9 +41,34 @@ TYPE_NAMES: dict[type[Layer], str] = {
     MLP: "mlp",
     Sequential: "sequential",
 }
+RLTOOLS_ACTIVATIONS = tuple(Activation)[:6]
 
+# An actor that needs any of these, or another activation, is stored in our own group.
+OWN_TYPE_NAMES: dict[type[Layer], str] = {
+    Activate: "activate",
+    LayerNorm: "layer_norm",
+    LSTM: "lstm",
+    Clip: "clip",
+    Rescale: "rescale",
+}
+
+_GATE_PARAMETERS = ("weights_input", "biases_input", "weights_hidden", "biases_hidden")
 PARAMETER_NAMES: dict[type[Layer], tuple[str, ...]] = {
     Dense: ("weights", "biases"),
     Standardize: ("mean", "precision"),
-    GRU: ("weights_input", "biases_input", "weights_hidden", "biases_hidden", "initial_hidden_state"),
+    GRU: (*_GATE_PARAMETERS, "initial_hidden_state"),
+    LSTM: (*_GATE_PARAMETERS, "initial_hidden_state", "initial_cell_state"),
+    LayerNorm: ("scale", "offset"),
+    Clip: ("low", "high"),
+    Rescale: ("scale", "offset"),
 }
+
+
+def unknown_to_rltools(actor: Layer) -> Layer | None:
+    """The first layer that RLtools cannot run."""
+    for leaf, _ in actor.leaves():
+        if type(leaf) in OWN_TYPE_NAMES or (
+            isinstance(leaf, Dense) and leaf.activation not in RLTOOLS_ACTIVATIONS
+        ):
+            return leaf
+    return None

@@ -4,15 +4,26 @@ from collections.abc import Iterator
 
 from codegen import limits
 from codegen.errors import CodegenError, at, quoted
-from codegen.formats.layout import PARAMETER_NAMES, TYPE_NAMES, WRAPPER_CONTENT
+from codegen.formats.layout import (
+    OWN_TYPE_NAMES,
+    PARAMETER_NAMES,
+    RLTOOLS_ACTIVATIONS,
+    TYPE_NAMES,
+    WRAPPER_CONTENT,
+)
 from codegen.formats.tree import Group, whole_number
 from codegen.model import (
     GRU,
+    LSTM,
     MLP,
+    Activate,
     Activation,
+    Clip,
     Dense,
     Layer,
+    LayerNorm,
     MultiAgent,
+    Rescale,
     SampleAndSquash,
     Sequential,
     Standardize,
@@ -20,12 +31,18 @@ from codegen.model import (
 )
 from codegen.model.arrays import Floats
 
+_NO_SIZE = "this layer has no weights, and nothing before it gives its size"
+
 
 class LayerReader:
-    """`agents` yields each wrapper's count, outermost first; without one, the widths must tell."""
+    """`agents` yields each wrapper's count, outermost first; without one, the widths must tell.
 
-    def __init__(self, agents: Iterator[int]) -> None:
+    Only our `own` actor may hold our own kinds: RLtools could give the same names to other maths.
+    """
+
+    def __init__(self, agents: Iterator[int], own: bool) -> None:
         self.agents = agents
+        self.own = own
         self.values = 0
 
     def array(self, group: Group, path: str) -> Floats:
@@ -57,26 +74,44 @@ class LayerReader:
 
     def _leaf(self, group: Group, kind: str | None, width: int | None) -> Layer:
         if kind == TYPE_NAMES[Dense]:
-            activation = Activation.named(group.attribute("activation_function"))
+            activation, alpha = self._activation(group)
             weights, biases = self._parameters(group, Dense)
-            return Dense(weights, _vector(biases), activation)
+            return Dense(weights, _vector(biases), activation, alpha)
         if kind == TYPE_NAMES[Standardize]:
             return Standardize(*map(_vector, self._parameters(group, Standardize)))
         if kind == TYPE_NAMES[GRU]:
             weights_input, biases_input, weights_hidden, biases_hidden, initial = self._parameters(group, GRU)
             return GRU(weights_input, biases_input, weights_hidden, biases_hidden, initial)
+        if self.own and kind in OWN_TYPE_NAMES.values():
+            return self._own_leaf(group, kind, width)
         if kind not in (None, TYPE_NAMES[SampleAndSquash]):
             known = ", ".join(TYPE_NAMES.values())
             raise CodegenError(f"unknown layer type {quoted(str(kind))}; known ones are {known}")
         if kind is None and (group.children or "activation_function" in group.attributes):
             raise CodegenError("the attribute 'type' is missing, so the kind of this layer is unknown")
         if width is None:
-            raise CodegenError("this layer has no weights, and nothing before it gives its size")
+            raise CodegenError(_NO_SIZE)
         if kind is None:
             return TD3Sampling(width)
         if width % 2:
             raise CodegenError(f"sample_and_squash takes means and as many log-stds, but gets {width} values")
         return SampleAndSquash(width // 2)
+
+    def _own_leaf(self, group: Group, kind: str | None, width: int | None) -> Layer:
+        for plain in (LSTM, Clip, Rescale):
+            if kind == OWN_TYPE_NAMES[plain]:
+                return plain(*self._parameters(group, plain))
+        if kind == OWN_TYPE_NAMES[LayerNorm]:
+            scale, offset = self._parameters(group, LayerNorm)
+            return LayerNorm(scale, offset, group.number("epsilon"))
+        if width is None:
+            raise CodegenError(_NO_SIZE)
+        return Activate(width, *self._activation(group))
+
+    def _activation(self, group: Group) -> tuple[Activation, float | None]:
+        name = group.attribute("activation_function")
+        activation = Activation.named(name, () if self.own else RLTOOLS_ACTIVATIONS)
+        return activation, None if activation.checked_alpha(None) is None else group.number("alpha")
 
     def _sequential(self, group: Group, path: str, width: int | None) -> Sequential:
         with at(path):

@@ -39,10 +39,12 @@ def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool = False) 
         fast, agents = _numbers(own, "fast_gates"), _numbers(own, "agents")
         inputs = next(iter(_numbers(own, "inputs")), None)
         clamp = _numbers(own, "td3_clamp") or ([] if may_hide_clamp and not own.attributes else [0])
-    reader = LayerReader(iter(agents or ([] if choices.agents is None else [choices.agents])))
+    is_own = "actor" in own.children
+    reader = LayerReader(iter(agents or ([] if choices.agents is None else [choices.agents])), is_own)
     example = _example(root, reader)
     group = root.group("actor")
-    actor = reader.layer(group, "actor", inputs if example is None else example.observations.shape[2])
+    path = f"{OWN_GROUP}/actor" if is_own else "actor"
+    actor = reader.layer(root.group(path), path, inputs if example is None else example.observations.shape[2])
     wrappers = [node.agents for node in walk(actor) if isinstance(node, MultiAgent)]
     if choices.agents is not None and wrappers[:1] != [choices.agents]:
         raise CodegenError(f"--agents {choices.agents} contradicts the file; leave it out")
@@ -67,7 +69,7 @@ def _own_group(root: Group) -> Group:
         version = whole_number(own.attribute("version"), "version")
         if not 1 <= version <= OWN_VERSION:
             raise CodegenError(f"it has version {version}; this release reads 1 to {OWN_VERSION}; upgrade")
-        if unknown := own.children.keys() - {*OWN_LAYERS, "example_output", "airframe"}:
+        if unknown := own.children.keys() - {*OWN_LAYERS, "actor", "example_output", "airframe"}:
             raise CodegenError(f"{quoted(min(unknown))} is unknown, and may change the actions")
     return own
 

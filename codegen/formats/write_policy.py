@@ -5,33 +5,56 @@ from codegen.formats.layout import (
     AIRFRAME_NUMBERS,
     OWN_GROUP,
     OWN_LAYERS,
+    OWN_TYPE_NAMES,
     OWN_VERSION,
     TYPE_NAMES,
     WRAPPER_CONTENT,
+    unknown_to_rltools,
 )
 from codegen.formats.tree import Dataset, Group
-from codegen.model import GRU, MLP, Airframe, Dense, Layer, MultiAgent, Policy, Sequential, Standardize
+from codegen.model import (
+    GRU,
+    MLP,
+    Activate,
+    Airframe,
+    Dense,
+    Layer,
+    LayerNorm,
+    MultiAgent,
+    Policy,
+    Sequential,
+    Standardize,
+)
 from codegen.model.containers import walk
 
 
 def policy_tree(policy: Policy, example_paths: tuple[str, str] = ("inputs/0", "outputs/0")) -> Group:
-    actor = _layer(policy.actor)
+    actor, own = _layer(policy.actor), _own_group(policy)
+    if unknown_to_rltools(policy.actor) is not None:
+        # RLtools' typed loader reads no attributes, so it would take an ELU's weights for its own ReLU's.
+        own.put("actor", actor)
+        actor = Group({"type": OWN_GROUP})
     actor.attributes = {"checkpoint_name": policy.name, **actor.attributes}
     actor.attributes["meta"] = policy.meta or '{"environment": {}}'
     root = Group(children={"actor": actor})
     if (example := policy.actor_example) is not None:
         for path, array in zip(example_paths, (example.observations, example.actions), strict=True):
             root.put(f"example/{path}", Dataset.of(array))
-    root.put(OWN_GROUP, _own_group(policy))
+    root.put(OWN_GROUP, own)
     return root
 
 
 def _layer(layer: Layer) -> Group:
-    group = Group({"type": TYPE_NAMES[type(layer)]} if type(layer) in TYPE_NAMES else {})
+    kind = (TYPE_NAMES | OWN_TYPE_NAMES).get(type(layer))
+    group = Group({"type": kind} if kind else {})
     parameters = layer.parameters
     match layer:
-        case Dense():
+        case Dense() | Activate():
             group.attributes["activation_function"] = layer.activation.value
+            if layer.alpha is not None:
+                group.attributes["alpha"] = repr(layer.alpha)
+        case LayerNorm():
+            group.attributes["epsilon"] = repr(layer.epsilon)
         case Standardize():
             parameters["precision"] = layer.factor  # RLtools' runtime loader would multiply by a zero
         case MLP(layers=(first, *hidden, last)):

@@ -14,7 +14,7 @@ from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
-from codegen.model import Activation, Dense, Policy
+from codegen.model import LSTM, Activation, Dense, Policy
 from codegen.model.accuracy import Comparison, compare
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.options import Precision, chosen
@@ -71,7 +71,7 @@ def lower(policy: Policy, target: Target, precision: str) -> Lowered:
 
 def _floats_are_faster(steps: list[Step]) -> bool:
     """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
-    matrices = [step.layer for step in steps if step.is_matrix]
+    matrices = [step.layer for step in steps if step.is_matrix or isinstance(step.layer, LSTM)]
     straight = (Activation.RELU, Activation.IDENTITY)
     plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
     saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * steps[0].layer.input_size - 20

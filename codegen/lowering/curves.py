@@ -11,10 +11,18 @@ from codegen.model import Activation
 from codegen.model.arrays import Floats
 
 ONE_BITS = 29  # tanh's 1 is 2^29, so the difference of two outputs still fits
-GELU_BITS = 27  # GELU's table counts in segments, with this many bits after the point
 
 _LARGEST_ERROR = 5e-8
-_FLAT_FROM = {Activation.TANH: 9.2, Activation.FAST_TANH: 3.0, Activation.GELU: 7.5}
+_FLAT_FROM = {
+    Activation.TANH: 9.2,
+    Activation.FAST_TANH: 3.0,
+    Activation.GELU: 7.5,
+    Activation.GELU_ERF: 5.7,
+    Activation.GELU_TANH: 5.4,
+    Activation.SILU: 20.0,
+    Activation.ELU: 17.0,
+}
+_ODD = (Activation.TANH, Activation.FAST_TANH)
 
 
 def multiply_high(a: Array, b: Array) -> Array:
@@ -25,24 +33,38 @@ def multiply_high(a: Array, b: Array) -> Array:
     return product
 
 
+def kernel_name(activation: Activation, alpha: float | None) -> str:
+    """An unusual alpha is spelt out, since it is part of the kernel or its table."""
+    if alpha is None or alpha == activation.checked_alpha(None):
+        return activation.lower()
+    return f"{activation.lower()}_{np.format_float_positional(np.float32(alpha), trim='-').replace('.', '_')}"
+
+
 @dataclass(frozen=True, eq=False)
 class Curve:
     """Rows of `table` hold coefficients, highest power first, in an offset from the segment's middle.
 
-    The odd curves tabulate themselves. GELU tabulates what it adds to ReLU, which is even.
+    The odd curves tabulate themselves. The others tabulate what they add to ReLU, which is even or, for
+    ELU, on the negative side alone; they count in 2^(lowest_exponent - 32) segments.
     """
 
     activation: Activation
+    alpha: float | None
     segment: float
+    lowest_exponent: int
     table: Array
 
     @property
     def name(self) -> str:
-        return self.activation.lower()
+        return kernel_name(self.activation, self.alpha)
 
     @property
     def odd(self) -> bool:
-        return self.activation is not Activation.GELU
+        return self.activation in _ODD
+
+    @property
+    def one_sided(self) -> bool:
+        return self.activation is Activation.ELU
 
     @property
     def degree(self) -> int:
@@ -59,7 +81,7 @@ class Curve:
     @property
     def code_bytes(self) -> int:
         """Of one evaluation."""
-        return 28 + 4 * self.degree + 6 * (self.degree > 3) + 16 * (not self.odd)
+        return 28 + 4 * self.degree + 6 * (self.degree > 3) + 16 * (not self.odd) + 4 * self.one_sided
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         """|x| << exponent counts segments, with 32 bits after the point."""
@@ -70,15 +92,16 @@ class Curve:
         y: Array = coefficients[..., 0]
         for power in range(1, self.degree + 1):
             y = coefficients[..., power] + multiply_high(y, offset)
-        result: Array = y ^ sign if self.odd else (x & ~sign) + (y >> (exponent - (32 - GELU_BITS)))
+        bend = y & sign if self.one_sided else y
+        result: Array = y ^ sign if self.odd else (x & ~sign) + (bend >> (exponent - self.lowest_exponent))
         return result
 
 
 @cache
-def fit_curve(activation: Activation, degree: int) -> Curve:
+def fit_curve(activation: Activation, degree: int, alpha: float | None = None) -> Curve:
     """The smallest table that is within a rounding of float32."""
-    odd = activation is not Activation.GELU
-    function: Callable[[Floats], Floats] = activation if odd else lambda x: activation(-x)
+    odd = activation in _ODD
+    function: Callable[[Floats], Floats] = activation if odd else lambda x: activation(-x, alpha)
     nodes = np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)) / 2
     checks = np.linspace(-0.5, 0.5, 17)
     segments = 8
@@ -87,8 +110,9 @@ def fit_curve(activation: Activation, degree: int) -> Curve:
         middles = np.arange(segments - 1) + 0.5
         fitted = np.linalg.solve(np.vander(nodes), function((middles + nodes[:, None]) * segment))
         error = np.vander(checks, degree + 1) @ fitted - function((middles + checks[:, None]) * segment)
-        if np.abs(error).max() < _LARGEST_ERROR:
-            flat = [0] * degree + [1 if odd else 0]
-            scale = 2**ONE_BITS if odd else 2**GELU_BITS / segment
-            return Curve(activation, segment, np.rint(np.vstack([fitted.T, flat]) * scale).astype(np.int64))
+        if np.abs(error).max() < _LARGEST_ERROR * max(1, alpha or 0):
+            table = np.vstack([fitted.T, [0] * degree + [*function(np.array([1e3]))]])
+            lowest = 0 if odd else max(0, int(np.frexp(1.05 * np.abs(table).max() / segment)[1]) + 1)
+            scale = 2**ONE_BITS if odd else 2 ** (32 - lowest) / segment
+            return Curve(activation, alpha, segment, lowest, np.rint(table * scale).astype(np.int64))
         segments *= 2

@@ -4,14 +4,16 @@ Every scale comes from the weights alone. It needs no calibration data, and no s
 """
 
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from codegen.lowering import scales
+from codegen.lowering.between import between
 from codegen.lowering.curves import ONE_BITS, fit_curve
 from codegen.lowering.fixed_ops import Dequantise, FixedDense, FixedGru, GruSums, Normalise, Quantise
-from codegen.lowering.ops import Guard, Op, elementwise
+from codegen.lowering.ops import Guard, Op
 from codegen.lowering.scales import FULL, MARGIN, Scale, counted, input_weights, integers
 from codegen.lowering.steps import Step, fused
 from codegen.lowering.tiling import INTEGERS, Tuning, plan_tiling
@@ -25,11 +27,12 @@ _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 
 def lower_fixed(steps: list[Step], tuning: Tuning, noise: float) -> list[Op]:
     """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`."""
     ops: list[Op] = []
+    again = partial(lower_fixed, tuning=tuning, noise=noise)
     for is_matrix, run in groupby(_balanced(steps), lambda step: step.is_matrix):
         if is_matrix:
             ops += _matrices(list(run), tuning, noise)
         else:
-            ops += [op for step in run for op in elementwise(step, tuning)]
+            ops += [op for step in run for op in between(step, tuning, again)]
     return ops
 
 
@@ -97,13 +100,16 @@ def _dense(
     unit = scales.finest_units(weights, scale, np.abs(biases))
     heights: tuple[int, ...] = _PLAIN_HEIGHTS
     curve, exponent, arithmetic = None, 0, INTEGERS
-    if layer.activation not in (Activation.IDENTITY, Activation.RELU):
-        curve = fit_curve(layer.activation, tuning.curve_degree)
+    leak = layer.alpha if layer.activation is Activation.LEAKY_RELU else None
+    if layer.activation not in (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU):
+        curve = fit_curve(layer.activation, tuning.curve_degree, layer.alpha)
         shared, exponent = scales.curve_unit(curve, unit.max())
         unit, heights = np.full(size, shared), _CURVE_HEIGHTS
         arithmetic = INTEGERS._replace(row_bytes=curve.code_bytes + 6)
     elif following is not None:
         unit = scales.by_importance(unit, following)
+    if leak is not None:
+        arithmetic = INTEGERS._replace(row_bytes=24)
     dense = FixedDense(
         label=label,
         size=size,
@@ -111,6 +117,7 @@ def _dense(
         biases=integers(biases, unit),
         shifted=scale.shifted,
         relu=layer.activation is Activation.RELU,
+        leak=leak,
         curve=curve,
         exponent=exponent,
         tiling=plan_tiling(size, (layer.input_size,), heights, arithmetic, tuning),
@@ -120,7 +127,10 @@ def _dense(
     low, high = scales.bounds(weights, scale)
     low = counted(low + np.minimum(biases, 0), unit) - MARGIN
     high = counted(high + np.maximum(biases, 0), unit) + MARGIN
-    usual = counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if dense.relu or curve else 1)
+    bends = layer.activation is not Activation.IDENTITY
+    usual = counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if bends else 1)
+    if layer.alpha is not None:  # the negative side is no steeper than alpha
+        low = np.maximum(low * layer.alpha - MARGIN, -FULL)
     return dense, Scale(unit, low * (not dense.relu), high, usual, scale.shifted, loose=True)
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.lowering.curves import ONE_BITS, Curve, multiply_high
+from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, accumulate
 from codegen.lowering.tiling import Tiling, pack
+from codegen.model import Activation
 from codegen.model.arrays import Floats
 
 
@@ -71,7 +72,7 @@ class Dequantise(Columns):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedDense(Op):
-    """(biases >> shift) + weights @ x / 2^32, then ReLU or a curve. No input can overflow a sum.
+    """(biases >> shift) + weights @ x / 2^32, then ReLU, leaky ReLU or a curve. No input can overflow a sum.
 
     A curve's sums count in 2^(exponent + shift - 32) segments.
     """
@@ -82,6 +83,7 @@ class FixedDense(Op):
     biases: Array
     shifted: bool
     relu: bool
+    leak: float | None
     curve: Curve | None
     exponent: int
     tiling: Tiling
@@ -92,8 +94,15 @@ class FixedDense(Op):
         return int(self.weights.shape[1])
 
     @property
+    def slope(self) -> int:
+        """A leaky ReLU's negative side, in 2^-31."""
+        return round((self.leak or 0) * 2**31)
+
+    @property
     def kernel(self) -> str:
         activation = self.curve.name if self.curve else "relu" * self.relu
+        if self.leak is not None:
+            activation = kernel_name(Activation.LEAKY_RELU, self.leak)
         variants = ["measuring" * self.measures, "unshifted" * (not self.shifted)]
         return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
 
@@ -121,6 +130,8 @@ class FixedDense(Op):
         sums = accumulate(
             self.biases >> np.minimum(value.shift, 31), self.weights, value.integers, multiply_high
         )
+        if self.leak is not None:
+            sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
         if self.curve is None:
             return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
         integers = self.curve(sums, value.shift + self.exponent)
@@ -181,6 +192,7 @@ class FixedGru(Op):
     """Takes the sums, then applies the gates. Memory counts in 2^(excess - 29)."""
 
     template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
+    memory, result_in_memory = "memory", True
 
     sums: GruSums
     initial: Array

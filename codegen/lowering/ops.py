@@ -8,10 +8,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.lowering.steps import Step
 from codegen.lowering.tiling import Tuning, Walk, plan_sweep
-from codegen.model import Clip, Rescale
-from codegen.model.arrays import FLOAT32_MAX, Floats
+from codegen.model.arrays import Floats
 
 Kind = Literal["real", "fixed"]
 Array = NDArray[Any]
@@ -27,6 +25,8 @@ class Op(ABC):
     writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
     has_assembly: ClassVar[bool] = True
     gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
+    memory: ClassVar[str | None] = None  # the array of the state that it reads; it writes "next_" + that
+    result_in_memory: ClassVar[bool] = False  # if so, its scratch does not hold its result
 
     label: str
     size: int
@@ -75,7 +75,7 @@ class Op(ABC):
 
     @property
     def initial_memory(self) -> Array | None:
-        """A recurrent call leaves its result in the next memory, not in its scratch."""
+        """Claims a share of `memory`. A call that claims none uses the share that was claimed last."""
         return None
 
 
@@ -155,20 +155,6 @@ class Clamp(Columns):
 
     def run(self, value: Floats) -> Floats:
         return np.clip(value, self.columns[:, 0], self.columns[:, 1])
-
-
-def elementwise(step: Step, tuning: Tuning) -> list[Op]:
-    label, layer, size = step.label, step.layer, step.layer.input_size
-    if isinstance(layer, Clip):
-        bounds = np.stack([layer.low, layer.high], axis=1).clip(-FLOAT32_MAX, FLOAT32_MAX)
-        clamp = Clamp(label=label, size=size, tuning=tuning, columns=bounds.astype(np.float32))
-        return [Guard(label=label, size=size, tuning=tuning), clamp]
-    assert isinstance(layer, Rescale)
-    scale, offset = layer.scale.astype(np.float64), layer.offset.astype(np.float64)
-    centred = np.abs(offset) < 1e30 * np.abs(scale)
-    mean = np.divide(-offset, scale, out=np.zeros(size), where=centred).astype(np.float32)
-    columns = np.stack([mean, scale, offset + scale * mean], axis=1).astype(np.float32)
-    return [Affine(label=label, size=size, tuning=tuning, columns=columns)]
 
 
 def accumulate(start: Array, weights: Array, x: Array, multiply: Callable[[Array, Array], Array]) -> Array:

@@ -31,8 +31,8 @@ def assemble(input_size: int, stages: list[tuple[int, list[Op]]], tuning: Tuning
     if agents == 1 and calls[-1].op.gives_finite:
         program.result = Place("action")
         calls[-1] = calls[-1]._replace(target=program.result)
-    if planner.memories:
-        program.constants["initial_memory"] = Constant(None, np.concatenate(planner.memories))
+    for name, shares in planner.memories.items():
+        program.constants[f"initial_{name}"] = Constant(None, np.concatenate(shares))
     return program
 
 
@@ -41,7 +41,7 @@ class _Planner:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.memories: list[Array] = []
+        self.memories: dict[str, list[Array]] = {}
         self.width = program.input_size
         self.uses: Counter[str] = Counter()
         program.buffers[TEST_BUFFER] = Buffer("real", max(program.input_size, program.output_size))
@@ -52,7 +52,7 @@ class _Planner:
         source = self.program.result._replace(stride=self.width // agents * repeats)
         held = {source.array} if repeats else set()
         last, output = next((op for op in reversed(ops) if op.writes), None), None
-        if repeats and last and last.initial_memory is None:
+        if repeats and last and not last.result_in_memory:
             output = self._buffer("real", agents * last.size, held)._replace(stride=last.size)
             held.add(output.array)
         calls = []
@@ -64,7 +64,7 @@ class _Planner:
                 target = self._buffer(op.writes, op.scratch_size, held | {source.array})
             memory = self._memory(op, agents)
             calls.append(Call(op, source, target, self._constant(op), memory))
-            source = memory._replace(array="next_memory") if memory else target
+            source = memory._replace(array=f"next_{op.memory}") if memory and op.result_in_memory else target
         self.program.stages.append(Stage(agents, calls))
         self.program.result, self.width = source._replace(stride=0), agents * ops[-1].size
 
@@ -76,11 +76,12 @@ class _Planner:
         return Place(name)
 
     def _memory(self, op: Op, agents: int) -> Place | None:
-        if op.initial_memory is None:
+        if op.memory is None:
             return None
-        place = Place("memory", sum(map(len, self.memories)), op.size * (agents > 1))
-        self.memories.append(np.tile(op.initial_memory, agents))
-        return place
+        shares = self.memories.setdefault(op.memory, [])
+        if op.initial_memory is not None:
+            shares.append(np.tile(op.initial_memory, agents))
+        return Place(op.memory, sum(map(len, shares[:-1])), len(shares[-1]) // agents * (agents > 1))
 
     def _constant(self, op: Op) -> str | None:
         if (values := op.constants) is None:

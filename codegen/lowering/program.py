@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.lowering.lstm import LstmJoin, run_lstm
 from codegen.lowering.ops import CALL_BYTES, Array, Copy, Kind, Op
 from codegen.lowering.tiling import Tuning
 from codegen.model.arrays import Floats
@@ -70,14 +71,18 @@ class Program:
         return None if self.result.array == "action" else copy
 
     @property
-    def copy_memory(self) -> Copy | None:
-        memory = self.constants.get("initial_memory")
-        return memory and Copy(label="output", size=memory.values.size, tuning=self.tuning, kind=memory.kind)
+    def memories(self) -> dict[str, Copy]:
+        """Each recurrent array of the state, with the call that copies it."""
+        initial = {op.memory: self.constants[f"initial_{op.memory}"] for op in self.ops if op.memory}
+        return {
+            name: Copy(label="output", size=constant.values.size, tuning=self.tuning, kind=constant.kind)
+            for name, constant in initial.items()
+        }
 
     @property
     def kernels(self) -> list[Op]:
         """One call for each function that the header defines."""
-        ops = filter(None, [*self.ops, self.copy_action, self.copy_memory])
+        ops = filter(None, [*self.ops, self.copy_action, *self.memories.values()])
         return list({part.kernel: part for op in ops for part in op.parts}.values())
 
     @property
@@ -92,7 +97,7 @@ class Program:
 
     @property
     def ram_bytes(self) -> int:
-        memory = 0 if self.copy_memory is None else self.copy_memory.size
+        memory = sum(copy.size for copy in self.memories.values())
         return 4 * (2 * memory + sum(buffer.size for buffer in self.buffers.values()))
 
     def run(self, observations: Floats) -> Floats:
@@ -103,8 +108,9 @@ class Program:
             with np.errstate(all="ignore"):
                 for agents, calls in self.stages:
                     value = value.reshape(steps, batch * agents, -1)
-                    for call in calls:
-                        value = call.op.run(value)
+                    ops = (call.op for call in calls)
+                    for op in ops:
+                        value = run_lstm(op, ops, value) if isinstance(op, LstmJoin) else op.run(value)
         except OverflowError:
             return np.full((steps, batch, self.output_size), np.nan, np.float32)
         return value.reshape(steps, batch, -1)

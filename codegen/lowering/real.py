@@ -1,13 +1,15 @@
 """The float kernels: for the host, for very small networks, and wherever integers would lose accuracy."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, accumulate, elementwise
+from codegen.lowering.between import between
+from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, accumulate
 from codegen.lowering.steps import Step
 from codegen.lowering.tiling import FLOATS, Tiling, Tuning, pack, plan_tiling
-from codegen.model import GRU, Activation, Dense
+from codegen.model import GRU, Activate, Activation, Dense
 from codegen.model.arrays import Floats
 
 CORE_HEIGHTS = (4, 5, 6, 7, 8)
@@ -51,28 +53,11 @@ class RealDense(Op):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RealActivation(Op):
-    template, has_assembly, code_bytes = "real_activation", False, 260
-
-    activation: Activation
-
-    @property
-    def kernel(self) -> str:
-        return f"{self.activation.lower()}_{self.size}"
-
-    @property
-    def helpers(self) -> tuple[str, ...]:
-        return ("tanh", "gelu") if self.activation is Activation.GELU else (self.activation.lower(),)
-
-    def run(self, value: Floats) -> Floats:
-        return self.activation(value)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
 class RealGru(Op):
     """Sums the input and the memory into one scratch, guards it, and applies the gates."""
 
     template, writes, has_assembly, code_bytes = "real_gru", "real", False, 500 + 3 * CALL_BYTES
+    memory, result_in_memory = "memory", True
 
     layer: GRU
     driven: RealDense
@@ -116,13 +101,13 @@ def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> l
         )
 
     ops: list[Op] = []
+    again = partial(lower_real, tuning=tuning, heights=heights)
     for step in steps:
         label, layer, size = step.label, step.layer, step.layer.output_size
         if isinstance(layer, Dense):
             ops.append(dense(label, layer.weights, layer.biases, layer.activation is Activation.RELU))
             if layer.activation not in (Activation.RELU, Activation.IDENTITY):
-                ops.append(Guard(label=label, size=size, tuning=tuning))
-                ops.append(RealActivation(label=label, size=size, activation=layer.activation))
+                ops += between(Step(label, Activate(size, layer.activation, layer.alpha)), tuning, again)
         elif isinstance(layer, GRU):
             driven = dense(label, layer.weights_input, layer.biases_input)
             recalled = dense(label, layer.weights_hidden, layer.biases_hidden)
@@ -131,5 +116,5 @@ def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> l
                 RealGru(label=label, size=size, layer=layer, driven=driven, recalled=recalled, guard=guard)
             )
         else:
-            ops += elementwise(step, tuning)
+            ops += between(step, tuning, again)
     return ops

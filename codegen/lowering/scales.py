@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.lowering.curves import GELU_BITS, Curve
+from codegen.lowering.curves import Curve
 from codegen.lowering.ops import Array
 from codegen.model import GRU, Dense, Layer
 from codegen.model.arrays import Floats
@@ -76,8 +76,7 @@ def finest_units(weights: Floats, scale: Scale, steady: Floats) -> Floats:
 
 def curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
     """The unit that all rows share, 2^(exponent - 32) segments, and that exponent."""
-    lowest = 0 if curve.odd else 32 - GELU_BITS
-    exponent = max(lowest, math.ceil(32 + math.log2(max(finest, 1e-300) / curve.segment)))
+    exponent = max(curve.lowest_exponent, math.ceil(32 + math.log2(max(finest, 1e-300) / curve.segment)))
     return curve.segment * 2.0 ** (exponent - 32), exponent
 
 

@@ -1,4 +1,4 @@
-"""Flattens a policy's tree, and fuses it down to four kinds of step: dense, GRU, rescale and clip."""
+"""Flattens a policy's tree, and fuses it down to matrix steps (dense, GRU) and steps on floats."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -9,6 +9,8 @@ import numpy as np
 
 from codegen.model import (
     GRU,
+    LSTM,
+    Activate,
     Activation,
     Clip,
     Dense,
@@ -69,6 +71,9 @@ def _simplified(layer: Layer) -> Iterator[Layer]:
         case Dense(activation=Activation.SIGMOID):
             yield Dense(layer.weights / 2, layer.biases / 2, Activation.TANH)
             yield Rescale(np.full(size, 0.5), np.full(size, 0.5))
+        case Dense(activation=Activation.SOFTSIGN):  # it flattens too slowly for a table
+            yield Dense(layer.weights, layer.biases)
+            yield Activate(size, layer.activation)
         case _:
             yield layer
 
@@ -92,7 +97,7 @@ def _append(done: list[Step], step: Step) -> None:
             done.append(Step(label, clip_after(clip, rescale)))
         case [*_, Dense(activation=Activation.IDENTITY) as linear], Rescale() as rescale:
             done.append(Step(done.pop().label, fold_backward(linear, rescale)))
-        case [Dense() | GRU(), Rescale() as rescale], Dense() | GRU() as matrix:
+        case [Dense() | GRU() | LSTM(), Rescale() as rescale], Dense() | GRU() | LSTM() as matrix:
             # Only between layers: on sensor values, folding would cancel the digits of a large mean.
             done[-1] = Step(step.label, fold_forward(rescale, matrix))
         case [*_, Dense(activation=Activation.IDENTITY) as linear], SampleAndSquash(size=size):

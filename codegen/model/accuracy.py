@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.model.arrays import Floats
-from codegen.model.layers import Layer, Standardize
+from codegen.model.layers import Clip, Layer, Standardize, TD3Sampling
 
 TOLERANCE = 1e-5
 _ROUNDING_TRIALS = 8
@@ -69,7 +69,7 @@ def usual_range(network: Layer, observations: Floats | None) -> tuple[Floats, Fl
         if isinstance(leaf, Standardize):
             spread = 1 / np.abs(leaf.factor.astype(np.float64)).clip(min=1e-30)
             return np.tile(leaf.mean.astype(np.float64), agents), np.tile(spread, agents)
-        if not leaf.elementwise:
+        if not isinstance(leaf, Clip | TD3Sampling):
             break
     size = network.input_size
     rows = np.ones((1, size)) if observations is None else observations.reshape(-1, size).astype(np.float64)

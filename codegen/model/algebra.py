@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from codegen.model.layers import GRU, Clip, Dense, Rescale
+from codegen.model.layers import Clip, Dense, Rescale
+from codegen.model.recurrent import GRU, LSTM
 
 
-def fold_forward(before: Rescale, layer: Dense | GRU) -> Dense | GRU:
+def fold_forward(before: Rescale, layer: Dense | GRU | LSTM) -> Dense | GRU | LSTM:
     """One layer that does `before`, then `layer`."""
     names = ("weights", "biases") if isinstance(layer, Dense) else ("weights_input", "biases_input")
     weights, biases = (layer.parameters[name].astype(np.float64) for name in names)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from codegen.model.arrays import Floats, FloatType, checked
 
 
 class Layer(ABC):
-    elementwise: ClassVar[bool] = False
-
     @property
     @abstractmethod
     def input_size(self) -> int: ...
@@ -40,25 +37,41 @@ class Layer(ABC):
         object.__setattr__(self, name, checked(getattr(self, name), name, shape, bounds=bounds))
 
 
-def _linear(x: Floats, weights: Floats, biases: Floats, dtype: FloatType) -> Floats:
+def linear(x: Floats, weights: Floats, biases: Floats, dtype: FloatType) -> Floats:
     rows = x.reshape(-1, x.shape[-1]).astype(dtype, copy=False)
     sums: Floats = rows @ weights.T.astype(dtype, copy=False) + biases.astype(dtype, copy=False)
     return sums.reshape(*x.shape[:-1], len(biases))
 
 
+class Activated(Layer):
+    """A layer that ends in an activation."""
+
+    activation: Activation
+    alpha: float | None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "activation", Activation.named(self.activation))
+        object.__setattr__(self, "alpha", self.activation.checked_alpha(self.alpha))
+
+    def __str__(self) -> str:
+        usual = self.alpha == self.activation.checked_alpha(None)
+        return self.activation.lower() + ("" if usual else f" {self.alpha:g}")
+
+
 @dataclass(frozen=True, eq=False)
-class Dense(Layer):
+class Dense(Activated):
     weights: Floats
     biases: Floats
     activation: Activation = Activation.IDENTITY
+    alpha: float | None = None
 
     def __post_init__(self) -> None:
         self._check("weights", None, None)
         self._check("biases", len(self.weights))
-        object.__setattr__(self, "activation", Activation.named(self.activation))
+        super().__post_init__()
 
     def __str__(self) -> str:
-        return f"dense {self.activation.lower()}"
+        return f"dense {super().__str__()}"
 
     @property
     def input_size(self) -> int:
@@ -69,62 +82,58 @@ class Dense(Layer):
         return len(self.weights)
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        return self.activation(_linear(x, self.weights, self.biases, dtype))
+        return self.activation(linear(x, self.weights, self.biases, dtype), self.alpha)
 
 
 @dataclass(frozen=True, eq=False)
-class GRU(Layer):
-    """Rows come in three blocks: reset gate, update gate, candidate. `fast` uses FAST_TANH throughout."""
+class Activate(Activated):
+    """An activation that follows no dense layer."""
 
-    weights_input: Floats
-    biases_input: Floats
-    weights_hidden: Floats
-    biases_hidden: Floats
-    initial_hidden_state: Floats
-    fast: bool = False
-
-    def __post_init__(self) -> None:
-        self._check("initial_hidden_state", None)
-        rows = 3 * self.output_size
-        self._check("weights_input", rows, None)
-        self._check("biases_input", rows)
-        self._check("weights_hidden", rows, self.output_size)
-        self._check("biases_hidden", rows)
-
-    def __str__(self) -> str:
-        return "gru fast" if self.fast else "gru"
+    size: int
+    activation: Activation
+    alpha: float | None = None
 
     @property
     def input_size(self) -> int:
-        return int(self.weights_input.shape[1])
-
-    @property
-    def output_size(self) -> int:
-        return len(self.initial_hidden_state)
-
-    @property
-    def activation(self) -> Activation:
-        return Activation.FAST_TANH if self.fast else Activation.TANH
+        return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        size, tanh = self.output_size, self.activation
-        weights, biases = self.weights_hidden.T.astype(dtype), self.biases_hidden.astype(dtype)
-        hidden = np.tile(self.initial_hidden_state.astype(dtype), (x.shape[1], 1))
-        states = np.empty((*x.shape[:2], size), dtype)
-        for step, driven in enumerate(_linear(x, self.weights_input, self.biases_input, dtype)):
-            recalled = hidden @ weights + biases
-            gates = 0.5 + 0.5 * tanh((driven[:, :-size] + recalled[:, :-size]) / 2)
-            reset, update = gates[:, :size], gates[:, size:]
-            candidate = tanh(driven[:, -size:] + reset * recalled[:, -size:])
-            hidden = states[step] = (1 - update) * candidate + update * hidden
-        return states
+        return self.activation(x.astype(dtype), self.alpha)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm(Layer):
+    """Gives one step's values a mean of 0 and a variance of 1, then scales and offsets each."""
+
+    scale: Floats
+    offset: Floats
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        self._check("scale", None)
+        self._check("offset", len(self.scale))
+        object.__setattr__(self, "epsilon", float(self.epsilon))
+        if not 1e-30 <= self.epsilon <= 1e30:
+            raise CodegenError(f"a layer norm needs an epsilon from 1e-30 to 1e30, not {self.epsilon:g}")
+
+    def __str__(self) -> str:
+        return f"layer norm, epsilon {self.epsilon:g}"
+
+    @property
+    def input_size(self) -> int:
+        return len(self.scale)
+
+    def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
+        centred = x.astype(dtype) - x.mean(axis=-1, keepdims=True, dtype=dtype)
+        spread = np.sqrt(np.mean(centred**2, axis=-1, keepdims=True) + self.epsilon)
+        result: Floats = centred / spread * self.scale.astype(dtype) + self.offset.astype(dtype)
+        return result
 
 
 @dataclass(frozen=True, eq=False)
 class Standardize(Layer):
     """(x - mean) * precision, where precision is 1 / std and, as in RLtools, 0 acts as 1."""
 
-    elementwise = True
     mean: Floats
     precision: Floats
 
@@ -173,7 +182,6 @@ class SampleAndSquash(Layer):
 class TD3Sampling(Layer):
     """TD3's head. Without its exploration noise it is a clamp to [-1, 1]."""
 
-    elementwise = True
     size: int
 
     def __str__(self) -> str:
@@ -192,7 +200,6 @@ class TD3Sampling(Layer):
 class Clip(Layer):
     """Bounds each value. An infinite bound leaves that side open."""
 
-    elementwise = True
     low: Floats
     high: Floats
 
@@ -217,7 +224,6 @@ class Clip(Layer):
 class Rescale(Layer):
     """x * scale + offset."""
 
-    elementwise = True
     scale: Floats
     offset: Floats
 

@@ -14,7 +14,8 @@ from codegen.model.accuracy import Comparison, compare
 from codegen.model.airframe import Airframe
 from codegen.model.arrays import Floats, FloatType, checked
 from codegen.model.containers import Sequential, widest
-from codegen.model.layers import GRU, Clip, Dense, Layer, Rescale, Standardize
+from codegen.model.layers import Activate, Activated, Clip, Layer, LayerNorm, Rescale, Standardize
+from codegen.model.recurrent import GRU, LSTM
 
 
 class ExampleMismatch(CodegenError):
@@ -91,10 +92,9 @@ class Policy:
     file_sha256: str | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
-        leaves = [leaf for leaf, _ in self.actor.leaves()]
-        if any(isinstance(leaf, Clip | Rescale) for leaf in leaves):
-            raise CodegenError("give clips and scales as observation_clip, action_clip or action_scale")
-        limits.require(len(leaves), limits.LAYERS, "layers")
+        if all(isinstance(leaf, Activate) for leaf, _ in self.network.leaves()):
+            raise CodegenError("the network has no weights")
+        limits.require(len(list(self.actor.leaves())), limits.LAYERS, "layers")
         limits.require(widest(self.network), limits.WIDTH, "units in one layer")
         limits.require(self.parameter_count, limits.PARAMETERS, "parameters")
         if self.control_hz is not None and not 0 < self.control_hz < math.inf:
@@ -137,15 +137,19 @@ class Policy:
 
     @property
     def recurrent(self) -> bool:
-        return any(isinstance(leaf, GRU) for leaf, _ in self.actor.leaves())
+        return any(isinstance(leaf, GRU | LSTM) for leaf, _ in self.actor.leaves())
 
     @property
     def bounded(self) -> bool:
         """Whether every action stays between two bounds, whatever the observation."""
-        clip, (*_, (last, _)) = self.action_clip, self.actor.leaves()
-        if clip is not None and np.isfinite([clip.low, clip.high]).all():
-            return True
-        return last.activation.bounded if isinstance(last, Dense) else not isinstance(last, Standardize)
+        for leaf, _ in reversed(list(self.network.leaves())):
+            if isinstance(leaf, Clip) and np.isfinite([leaf.low, leaf.high]).all():
+                return True
+            if isinstance(leaf, Activated):
+                return leaf.activation.bounded
+            if not isinstance(leaf, Clip | Rescale | Standardize):
+                return not isinstance(leaf, LayerNorm)
+        return False
 
     @property
     def parameter_count(self) -> int:

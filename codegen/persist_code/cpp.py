@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model import GRU, MLP, Layer, MultiAgent, Policy, Sequential
+from codegen.model import MLP, Layer, MultiAgent, Policy, Sequential
 from codegen.model.arrays import FLOAT32_MAX, Floats, checked
 from codegen.model.containers import walk
 from codegen.persist_code.c import description, naming
@@ -81,9 +81,11 @@ class _Node:
         )
 
     def initial_states(self, path: str = "", offset: int = 0) -> Iterator[tuple[str, int, int]]:
-        """The namespace, offset and size of each GRU's share of the memory."""
-        if isinstance(self.layer, GRU):
-            yield path, offset, self.layer.output_size
+        """The name, offset and size of each array that a share of the memory starts from."""
+        for name, array in self.arrays.items():
+            if name.startswith("initial_"):
+                yield path + name, offset, len(array)
+                offset += len(array)
         for _ in range(self.layer.agents if isinstance(self.layer, MultiAgent) else 1):
             for name, child in self.children.items():
                 yield from child.initial_states(f"{path}{name}::", offset)

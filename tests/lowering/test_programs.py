@@ -37,8 +37,9 @@ def test_any_policy_holds_on_inputs_that_export_never_saw(policy):
 
 
 @pytest.mark.parametrize("degree", [3, 4, 5])
-@pytest.mark.parametrize("activation", [Activation.TANH, Activation.FAST_TANH, Activation.GELU])
-def test_curves_are_as_accurate_as_float32(activation, degree):
+@pytest.mark.parametrize("name", ["TANH", "FAST_TANH", "GELU", "GELU_ERF", "GELU_TANH", "SILU", "ELU"])
+def test_curves_are_as_accurate_as_float32(name, degree):
+    activation = Activation[name]
     curve, exponent = fit_curve(activation, degree), np.array(9)
     x = np.linspace(-(2**31), 2**31 - 1, 400_001).astype(np.int64)
     unit = curve.segment * 2.0 ** (exponent - 32)
@@ -46,7 +47,7 @@ def test_curves_are_as_accurate_as_float32(activation, degree):
     assert np.abs(values - activation(x * unit)).max() < 2.0**-23
 
 
-@pytest.mark.parametrize("activation", ["RELU", "TANH", "IDENTITY"])
+@pytest.mark.parametrize("activation", ["RELU", "TANH", "IDENTITY", "ELU", "LEAKY_RELU", "SILU"])
 def test_the_worst_input_for_each_row_cannot_overflow_it(activation):
     actor = Seeded().chain(50, (40, activation), (30, activation), (3, "IDENTITY"))
     signs = np.sign(actor.layers[0].weights)
@@ -69,7 +70,7 @@ def test_no_integers_at_all_can_overflow_a_dense_layer(policy):
             low = np.minimum(*ends).sum(axis=1) + np.minimum(op.biases, 0) - op.inputs / 2
             high = np.maximum(*ends).sum(axis=1) + np.maximum(op.biases, 0) + op.inputs / 2
             assert max(-low.min(), high.max(), np.abs(op.weights).max()) < 2**31
-            low = np.maximum(low, 0) if op.relu else low
+            low = np.maximum(low, 0) if op.relu else low * (op.leak or 1) - 1
         if isinstance(op, FixedGru) or (isinstance(op, FixedDense) and op.curve and op.curve.odd):
             high = np.maximum(np.abs(getattr(op, "initial", np.zeros(op.size))), 2.0**29 + 64)
             low = -high

@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 from codegen import CodegenError
-from codegen.model import MLP, Clip, Dense, Example, MultiAgent, Policy, Rescale, Sequential, Standardize
+from codegen.model import (
+    MLP,
+    Clip,
+    Dense,
+    Example,
+    LayerNorm,
+    MultiAgent,
+    Policy,
+    Rescale,
+    Sequential,
+    Standardize,
+)
 from codegen.model.accuracy import compare
 from codegen.model.observation import observation_layout
 from codegen.model.probes import probes
@@ -43,7 +54,9 @@ def test_a_policy_keeps_its_own_read_only_weights():
         (lambda: MultiAgent(Seeded().dense(2, 2), 0), "at least one agent"),
         (lambda: Clip([1.0], [0.0]), "no number lies between"),
         (lambda: Policy(Seeded().dense(2, 3), action_clip=Clip([0.0], [1.0])), "do not chain"),
-        (lambda: Policy(Sequential([Rescale([1.0], [0.0])])), "action_scale"),
+        (lambda: Dense([[1.0]], [0.0], "LEAKY_RELU", 1.5), "alpha from 0 to under 1, not 1.5"),
+        (lambda: Dense([[1.0]], [0.0], "ELU", math.nan), "alpha from 0"),
+        (lambda: LayerNorm([1.0], [0.0], 0), "epsilon"),
         (lambda: Policy(Seeded().dense(2, 3), control_hz=0), "control rate"),
         (lambda: Policy(Seeded().dense(1, 20_000)), "over the limit of 16,384"),
         (lambda: Policy(Sequential([Seeded().dense(1, 1)] * 129)), "over the limit of 128"),

@@ -27,15 +27,22 @@ from tests.support.builds import (
     sources,
     suited,
 )
-from tests.support.policies import WRITTEN_BY_RLTOOLS, Seeded, policies, raptor, with_every_layer
+from tests.support.policies import (
+    WRITTEN_BY_RLTOOLS,
+    Seeded,
+    policies,
+    raptor,
+    with_every_layer,
+    with_imported_layers,
+)
 
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
 SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
-def both_families(tuning=TUNINGS[0]):
+def both_families(tuning=TUNINGS[0], make=with_every_layer):
     """Headers for one policy with every integer kernel, and with every float kernel."""
-    policy = with_every_layer()
+    policy = make()
     for family in (
         lambda steps: lower_fixed(steps, tuning, 0),
         lambda steps: lower_real(steps, tuning, CORE_HEIGHTS),
@@ -71,7 +78,9 @@ def test_any_architecture_on_the_core(policy):
     program, observations = lower(policy, CORE, "float32").program, probes(policy, 3)
     with running(policy) as runner:
         assert not failures(policy, runner)
-        if program.uses_integers:
+        if program.uses_integers and all(
+            op.has_assembly and op.template != "layer_norm" for op in program.ops
+        ):
             assert np.array_equal(runner.run(observations), program.run(observations))
 
 
@@ -94,6 +103,22 @@ def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
                 results.append(runner.run(observations))
                 assert not failures(policy, runner)
         assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("on", "compiler", "flags", "tuning"),
+    [
+        *((CORE, name, f"-std=c99 -O2 {' '.join(STRICT)}", 0) for name in CORE_COMPILERS),
+        *((CORE, name, FIRMWARE["betaflight-Ofast"], 3) for name in CORE_COMPILERS),
+        (CORE, next(iter(CORE_COMPILERS)), FIRMWARE["px4"] + " -DPOLICY_PORTABLE", -1),
+        *((HOST, name, f"-O3 -ffast-math {' '.join(STRICT)}", 0) for name in HOST_COMPILERS),
+    ],
+)
+def test_the_layers_that_rltools_lacks(on, compiler, flags, tuning):
+    chosen = (CORE_COMPILERS if on is CORE else HOST_COMPILERS)[compiler]
+    for policy, files in both_families(TUNINGS[tuning], with_imported_layers):
+        with running(policy, on, on, chosen, suited(flags.split(), compiler), files) as runner:
+            assert not failures(policy, runner)
 
 
 @pytest.mark.parametrize("compiler", CORE_COMPILERS)

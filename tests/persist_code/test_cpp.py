@@ -9,7 +9,15 @@ from codegen.model.accuracy import compare
 from codegen.model.containers import cast
 from codegen.toolchain.bench import count_cycles
 from tests.support.builds import CORE, CXX, CXX_COMPILERS, STRICT, build_and_run, running
-from tests.support.policies import WRITTEN_BY_RLTOOLS, Seeded, checkpoint, policies, raptor, with_every_layer
+from tests.support.policies import (
+    WRITTEN_BY_RLTOOLS,
+    Seeded,
+    checkpoint,
+    policies,
+    raptor,
+    with_every_layer,
+    with_imported_layers,
+)
 
 EMBEDDED = [
     "-nostdinc++",
@@ -45,11 +53,11 @@ def test_every_checkpoint_evaluates_at_compile_time(tmp_path, compiler, standard
         source += asserts_its_first_step(
             policy.example.observations[0, 0], policy.example.actions[0, 0], path.stem
         )
-    policy, observation = with_every_layer(), Seeded().values(1, 1, 10)
-    codegen.export(policy, tmp_path)
-    source += '#include "policy.hpp"\n' + asserts_its_first_step(
-        observation[0, 0], policy.run(observation)[0, 0]
-    )
+    observation = Seeded().values(1, 1, 10)
+    for name, policy in {"policy": with_every_layer(), "imported": with_imported_layers()}.items():
+        codegen.export(policy, tmp_path, name=name)
+        source += f'#include "{name}.hpp"\n'
+        source += asserts_its_first_step(observation[0, 0], policy.run(observation)[0, 0], name)
     (tmp_path / "main.cpp").write_text(source + "int main() { return policy::Policy().self_test(); }\n")
     assert build_and_run(CXX_COMPILERS[compiler], tmp_path, f"-std={standard}", *EMBEDDED, "main.cpp") == ""
 

@@ -1,5 +1,6 @@
 """Checkpoints that RLtools wrote, and seeded policies of any shape."""
 
+from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -9,10 +10,13 @@ from hypothesis import strategies as st
 import codegen
 from codegen.model import (
     GRU,
+    LSTM,
     MLP,
+    Activate,
     Activation,
     Clip,
     Dense,
+    LayerNorm,
     MultiAgent,
     Policy,
     Rescale,
@@ -25,6 +29,18 @@ from codegen.model import (
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 WRITTEN_BY_RLTOOLS = sorted((DATA / "rltools").glob("*.h5"))
+_KINDS = [
+    *["dense"] * 6,
+    "gru",
+    "gru",
+    "standardize",
+    "squash",
+    "clamp",
+    "agents",
+    "lstm",
+    "norm",
+    "activate",
+]
 
 
 def checkpoint(name):
@@ -50,14 +66,23 @@ class Seeded:
         start = self.values(units, scale=initial)
         return GRU(driven.weights, driven.biases, recalled.weights, recalled.biases, start, fast)
 
+    def lstm(self, inputs, units, initial=0.3):
+        driven, recalled = self.dense(inputs, 4 * units), self.dense(units, 4 * units)
+        start = self.values(2, units, scale=initial)
+        return LSTM(driven.weights, driven.biases, recalled.weights, recalled.biases, *start)
+
+    def layer_norm(self, size):
+        return LayerNorm(1 + self.values(size, scale=0.3), self.values(size, scale=0.3))
+
     def standardize(self, size):
         return Standardize(self.values(size), np.exp(self.values(size)))
 
     def chain(self, inputs, *layers):
-        """Each layer is (width, activation or "GRU")."""
+        """Each layer is (width, activation or "GRU" or "LSTM")."""
         built = []
         for width, kind in layers:
-            built.append(self.gru(inputs, width) if kind == "GRU" else self.dense(inputs, width, kind))
+            recurrent = {"GRU": self.gru, "LSTM": self.lstm}.get(kind)
+            built.append(recurrent(inputs, width) if recurrent else self.dense(inputs, width, kind))
             inputs = width
         return Sequential(built)
 
@@ -98,16 +123,41 @@ def with_every_layer():
     )
 
 
+def with_imported_layers():
+    """Uses every kind of layer that RLtools lacks, beside a GRU."""
+    seeded = Seeded(2)
+    content = Sequential(
+        [
+            seeded.lstm(5, 6),
+            seeded.chain(6, (13, "ELU"), (9, "LEAKY_RELU"), (8, "SILU"), (9, "GELU_ERF"), (21, "GELU_TANH")),
+            seeded.layer_norm(21),
+            Activate(21, "ELU", 0.5),
+            Clip(np.full(21, -0.25, np.float32), np.full(21, 1.5, np.float32)),
+            replace(seeded.dense(21, 7, "ELU"), alpha=1.75),
+            replace(seeded.dense(7, 7, "LEAKY_RELU"), alpha=0.6),
+            seeded.gru(7, 5),
+            Rescale(seeded.values(5), seeded.values(5)),
+            seeded.lstm(5, 4, initial=2),
+            seeded.dense(4, 3, "SOFTSIGN"),
+        ]
+    )
+    return Policy(MultiAgent(content, 2))
+
+
 @st.composite
 def policies(draw, widest=41):
     seeded, widths = Seeded(draw(st.integers(0, 2**16))), st.integers(1, widest)
     size, layers = draw(widths), []
     for _ in range(draw(st.integers(1, 5))):
-        kind = draw(
-            st.sampled_from(["dense"] * 5 + ["gru", "gru", "standardize", "squash", "clamp", "agents"])
-        )
+        kind = draw(st.sampled_from(_KINDS))
         if kind == "gru":
             layer = seeded.gru(size, draw(widths), draw(st.booleans()), draw(st.sampled_from([0, 0.3, 5])))
+        elif kind == "lstm":
+            layer = seeded.lstm(size, draw(widths), draw(st.sampled_from([0, 0.3, 5])))
+        elif kind == "norm":
+            layer = seeded.layer_norm(size)
+        elif kind == "activate" and layers:
+            layer = Activate(size, draw(st.sampled_from(Activation)))
         elif kind == "standardize":
             layer = seeded.standardize(size)
         elif kind == "squash" and size % 2 == 0:
@@ -116,7 +166,7 @@ def policies(draw, widest=41):
             layer = TD3Sampling(size)
         elif kind == "agents" and size % 2 == 0:
             layer = MultiAgent(
-                seeded.chain(size // 2, (draw(widths), draw(st.sampled_from(["GRU", "RELU"])))), 2
+                seeded.chain(size // 2, (draw(widths), draw(st.sampled_from(["GRU", "LSTM", "RELU"])))), 2
             )
         else:
             layer = seeded.dense(size, draw(widths), draw(st.sampled_from(Activation)))
