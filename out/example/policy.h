@@ -44,8 +44,17 @@
 
 #define POLICY_INPUT_DIM 22
 #define POLICY_OUTPUT_DIM 4
+#define POLICY_HASH 0x2015d49au /* the start of the SHA-256 */
 
-typedef enum { POLICY_OK = 0, POLICY_NOT_FINITE, POLICY_SELF_TEST_FAILED } policy_status;
+typedef enum {
+    POLICY_OK = 0,
+    POLICY_NOT_FINITE,
+    POLICY_SELF_TEST_FAILED,
+    /* Only from the flight layer. */
+    POLICY_BAD_ORIENTATION,
+    POLICY_OUT_OF_ENVELOPE,
+    POLICY_BAD_LOOP_RATE
+} policy_status;
 
 /* Recurrent memory and scratch, 376 bytes. The caller owns it; states share nothing. */
 typedef struct {

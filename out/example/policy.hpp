@@ -29,13 +29,26 @@
 
 #include "policy.h"
 
-#ifndef POLICY_CODEGEN_SUPPORT_1
-#define POLICY_CODEGEN_SUPPORT_1
+#ifndef POLICY_CODEGEN_SUPPORT_2
+#define POLICY_CODEGEN_SUPPORT_2
 
 #include <stddef.h>
 
 // Plain constexpr layers, shared by all generated policies.
-namespace policy_codegen_1 {
+namespace policy_codegen_2 {
+
+constexpr float identity_of(float x) { return x; }
+
+constexpr float relu_of(float x) { return x < 0.0f ? 0.0f : x; }
+
+constexpr float leaky_relu_of(float x, float alpha) { return x * (x < 0.0f ? alpha : 1.0f); }
+
+/* Bounded first, because -ffast-math may take a reciprocal, which would vanish. */
+constexpr float softsign_of(float x)
+{
+    const float size = x < 0.0f ? -x : x, c = size < 1e9f ? size : 1e9f;
+    return (x < 0.0f ? -c : c) / (1.0f + c);
+}
 
 /* Lambert's continued fraction gives tanh(x / 2) = p / q. Twice the angle, written so, cannot pass 1. */
 constexpr float tanh_of(float x)
@@ -55,6 +68,8 @@ constexpr float fast_tanh_of(float x)
     return c * (27.0f + c * c) / (27.0f + 9.0f * c * c);
 }
 
+constexpr float sigmoid_of(float x) { return 0.5f + 0.5f * tanh_of(0.5f * x); }
+
 /* RLtools' GELU, which scales by 1 / sqrt(2 pi): half of what other libraries use. */
 constexpr float gelu_of(float x)
 {
@@ -63,9 +78,69 @@ constexpr float gelu_of(float x)
     return x > -8.0f ? raised * share : 0.0f;
 }
 
-constexpr float identity_of(float x) { return x; }
-constexpr float relu_of(float x) { return x < 0.0f ? 0.0f : x; }
-constexpr float sigmoid_of(float x) { return 0.5f + 0.5f * tanh_of(0.5f * x); }
+/* exp(-x) for x >= 0. It stops falling at 1e-9. */
+constexpr float decay_of(float x)
+{
+    const float c = x < 20.7f ? x : 20.7f;
+    const int halvings = (int)(c * 1.44269504f + 0.5f);
+    const float r = (float)halvings * 0.693147181f - c;
+    const float tail = 0.5f + r * (0.16666505f + r * (0.04166647f + r * (0.00836915f + r * 0.00139336f)));
+    return (1.0f + r * (1.0f + r * tail)) * (float)(0x40000000L >> halvings) * 9.31322575e-10f;
+}
+
+constexpr float elu_of(float x, float alpha)
+{
+    const float below = alpha * (decay_of(x < 0.0f ? -x : x) - 1.0f);
+    return x < 0.0f ? below : x;
+}
+
+/* x * sigmoid(x), as ReLU less a dip around 0. */
+constexpr float silu_of(float x)
+{
+    const float size = x < 0.0f ? -x : x, c = size < 21.0f ? size : 21.0f, odds = decay_of(c);
+    return (x < 0.0f ? 0.0f : x) - c * odds / (1.0f + odds);
+}
+
+/* The standard GELU, as ReLU less a dip around 0. The polynomial is a fit of the normal distribution's tail. */
+constexpr float gelu_erf_of(float x)
+{
+    const float size = x < 0.0f ? -x : x, c = size < 6.4f ? size : 6.4f, t = 1.0f / (1.0f + 0.28f * c);
+    const float rest = 0.278778693f + t * (-0.249300612f + t * (0.397500477f - t * 0.107687289f));
+    const float tail = t * (0.117142977f + t * (0.0635656700f + t * rest)) * decay_of(0.5f * c * c);
+    return (x < 0.0f ? 0.0f : x) - c * tail;
+}
+
+/* The standard GELU's tanh form, as ReLU less a dip around 0. */
+constexpr float gelu_tanh_of(float x)
+{
+    const float size = x < 0.0f ? -x : x, c = size < 6.0f ? size : 6.0f;
+    const float odds = decay_of(1.59576912f * c * (1.0f + 0.044715f * c * c));
+    return (x < 0.0f ? 0.0f : x) - c * odds / (1.0f + odds);
+}
+
+/* 1 / sqrt(x) for any normal x > 0: powers of 4 bring it into [1, 4), then Newton's method. */
+constexpr float inverse_root_of(float x)
+{
+    float scale = x < 1.0f ? 9.22337204e+18f : 1.0f;
+    x *= x < 1.0f ? 8.50705917e+37f : 1.0f;
+    scale *= x < 1.84467441e+19f ? 1.0f : 2.32830644e-10f;
+    x *= x < 1.84467441e+19f ? 1.0f : 5.42101086e-20f;
+    scale *= x < 4.29496730e+09f ? 1.0f : 1.52587891e-05f;
+    x *= x < 4.29496730e+09f ? 1.0f : 2.32830644e-10f;
+    scale *= x < 65536.0000f ? 1.0f : 0.00390625000f;
+    x *= x < 65536.0000f ? 1.0f : 1.52587891e-05f;
+    scale *= x < 256.000000f ? 1.0f : 0.0625000000f;
+    x *= x < 256.000000f ? 1.0f : 0.00390625000f;
+    scale *= x < 16.0000000f ? 1.0f : 0.250000000f;
+    x *= x < 16.0000000f ? 1.0f : 0.0625000000f;
+    scale *= x < 4.00000000f ? 1.0f : 0.500000000f;
+    x *= x < 4.00000000f ? 1.0f : 0.250000000f;
+    float y = 1.07f - 0.152f * x;
+    for (int i = 0; i < 4; ++i) {
+        y *= 1.5f - 0.5f * x * y * y;
+    }
+    return y * scale;
+}
 
 template <typename Real, typename Weight, typename Bias, size_t inputs>
 constexpr float sum(const Weight (&weights)[inputs], Bias bias, const Real *input)
@@ -77,7 +152,7 @@ constexpr float sum(const Weight (&weights)[inputs], Bias bias, const Real *inpu
     return static_cast<float>(total);
 }
 
-}  // namespace policy_codegen_1
+}  // namespace policy_codegen_2
 
 #endif
 
@@ -130,7 +205,7 @@ constexpr float biases[12] = {0.187902316f, 0.105225675f, -0.141456977f, -0.1312
 constexpr void forward(const float input[input_dim], float output[output_dim])
 {
     for (size_t i = 0; i < output_dim; ++i) {
-        output[i] = static_cast<float>(::policy_codegen_1::relu_of(::policy_codegen_1::sum(weights[i], biases[i], input)));
+        output[i] = static_cast<float>(::policy_codegen_2::relu_of(::policy_codegen_2::sum(weights[i], biases[i], input)));
     }
 }
 }  // namespace layer_0
@@ -278,12 +353,12 @@ constexpr void forward(const float input[input_dim], float output[output_dim], f
         float driven[3] = {}, recalled[3] = {};  // reset, update, candidate
         for (size_t gate = 0; gate < 3; ++gate) {
             const size_t row = gate * output_dim + i;
-            driven[gate] = ::policy_codegen_1::sum(weights_input[row], biases_input[row], input);
-            recalled[gate] = ::policy_codegen_1::sum(weights_hidden[row], biases_hidden[row], memory);
+            driven[gate] = ::policy_codegen_2::sum(weights_input[row], biases_input[row], input);
+            recalled[gate] = ::policy_codegen_2::sum(weights_hidden[row], biases_hidden[row], memory);
         }
-        const float recall = 0.5f + 0.5f * ::policy_codegen_1::tanh_of(0.5f * (driven[0] + recalled[0]));
-        const float forget = 0.5f - 0.5f * ::policy_codegen_1::tanh_of(0.5f * (driven[1] + recalled[1]));
-        const float candidate = ::policy_codegen_1::tanh_of(driven[2] + recall * recalled[2]);
+        const float recall = 0.5f + 0.5f * ::policy_codegen_2::tanh_of(0.5f * (driven[0] + recalled[0]));
+        const float forget = 0.5f - 0.5f * ::policy_codegen_2::tanh_of(0.5f * (driven[1] + recalled[1]));
+        const float candidate = ::policy_codegen_2::tanh_of(driven[2] + recall * recalled[2]);
         output[i] = memory[i] + static_cast<float>(forget) * (static_cast<float>(candidate) - memory[i]);
     }
     for (size_t i = 0; i < output_dim; ++i) {
@@ -309,7 +384,7 @@ constexpr float biases[4] = {0.153138429f, 0.288534313f, -0.170782924f, -0.03566
 constexpr void forward(const float input[input_dim], float output[output_dim])
 {
     for (size_t i = 0; i < output_dim; ++i) {
-        output[i] = static_cast<float>(::policy_codegen_1::identity_of(::policy_codegen_1::sum(weights[i], biases[i], input)));
+        output[i] = static_cast<float>(::policy_codegen_2::identity_of(::policy_codegen_2::sum(weights[i], biases[i], input)));
     }
 }
 }  // namespace layer_2
