@@ -88,10 +88,11 @@ constexpr float decay_of(float x)
     return (1.0f + r * (1.0f + r * tail)) * (float)(0x40000000L >> halvings) * 9.31322575e-10f;
 }
 
+/* Without a branch around the exponential, so that a positive x saves no time. */
 constexpr float elu_of(float x, float alpha)
 {
-    const float below = alpha * (decay_of(x < 0.0f ? -x : x) - 1.0f);
-    return x < 0.0f ? below : x;
+    const float size = x < 0.0f ? -x : x;
+    return (x < 0.0f ? 0.0f : x) + alpha * (decay_of(0.5f * size - 0.5f * x) - 1.0f);
 }
 
 /* x * sigmoid(x), as ReLU less a dip around 0. */
