@@ -22,9 +22,9 @@ static Device::SPEC::RANDOM::ENGINE<> rng;
 static actor::TYPE::Buffer<false> buffer;
 static actor::TYPE::State<false> state;
 
-extern "C" void rltools_reset() { rlt::reset(device, actor::module, state, rng); }
+extern "C" void peer_reset() { rlt::reset(device, actor::module, state, rng); }
 
-extern "C" void rltools_step(const float *observation, float *action)
+extern "C" void peer_step(const float *observation, float *action)
 {
     Row<actor::TYPE::INPUT_SHAPE> input = {const_cast<float *>(observation)};
     Row<actor::TYPE::OUTPUT_SHAPE> output = {action};

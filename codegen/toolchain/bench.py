@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from codegen.lowering import lower
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.arrays import Floats
 from codegen.model.probes import usual_observations
 from codegen.persist_code.c import c_files
-from codegen.targets import Core, Target
+from codegen.targets import Board, Core, Target
 from codegen.toolchain.host import Host
 from codegen.toolchain.runner import compiled
 
 if TYPE_CHECKING:
-    from codegen.toolchain.cycles import CycleCounter
+    from codegen.toolchain.cycles import Cycles
     from codegen.toolchain.emulator import Emulator
 
 _STEPS = 16
@@ -38,10 +37,30 @@ class Benchmark:
     cycles: int | None = None
     cycles_with_flash_stalls: int | None = None
     layers: dict[str, int] | None = None
+    trust: str | None = None
 
 
-def bench(policy: Policy, target: Target, precision: str) -> Benchmark:
-    program = lower(policy, target, precision).program
+@dataclass(frozen=True)
+class Fit:
+    """The shares of a board that a policy takes. The rest of the firmware needs its own."""
+
+    flash: float
+    ram: float
+    loop: float | None  # None where no rate is known
+
+    @property
+    def exceeded(self) -> list[str]:
+        shares = {"flash": self.flash, "RAM": self.ram, "time": self.loop or 0}
+        return [name for name, share in shares.items() if share > 1]
+
+
+def fit(result: Benchmark, board: Board, rate_hz: float | None) -> Fit:
+    assert result.flash is not None and result.stack is not None
+    loop = rate_hz and result.microseconds * 1e-6 * rate_hz
+    return Fit(result.flash / board.flash_bytes, (result.ram + result.stack) / board.ram_bytes, loop)
+
+
+def bench(policy: Policy, program: Program, target: Target, board: Board | None = None) -> Benchmark:
     observations = usual_observations(policy, _STEPS)
     sizes = policy.input_size, policy.output_size
     with compiled(c_files(policy, program, "policy"), sizes, target, checks=False) as runner:
@@ -50,19 +69,22 @@ def bench(policy: Policy, target: Target, precision: str) -> Benchmark:
         if target.core is None:
             nanoseconds = cast(Host, runner).nanoseconds(observations[0, 0])
             return Benchmark(version, error, microseconds=nanoseconds / 1e3, ram=program.ram_bytes)
-        core = cast("Emulator", runner)
-        counter = count_cycles(core, target.core, observations[0, 0], _owners(program, core))
+        from codegen.toolchain.timings import TIMINGS
+
+        core, board = cast("Emulator", runner), board or target.core.board
+        counter = count_cycles(core, target.core, observations[0, 0], board, _owners(program, core))
         total = counter.core + counter.stalls
         return Benchmark(
             version,
             error,
-            microseconds=1e6 * total / target.core.clock_hz,
+            microseconds=1e6 * total / board.clock_hz,
             ram=core.ram_bytes,
             flash=core.flash_bytes,
             stack=core.stack_bytes,
             cycles=counter.core,
             cycles_with_flash_stalls=total,
-            layers=dict(counter.by_owner),
+            layers=counter.by_owner,
+            trust=TIMINGS[target.core.timing].trust,
         )
 
 
@@ -70,14 +92,13 @@ def count_cycles(
     emulator: "Emulator",
     core: Core,
     observation: Floats,
+    board: Board | None = None,
     owner_of: Callable[[int], str | None] = lambda _: None,
-) -> "CycleCounter":
-    from codegen.toolchain.cycles import CycleCounter
+) -> "Cycles":
+    from codegen.toolchain.cycles import price
+    from codegen.toolchain.timings import TIMINGS
 
-    counter = CycleCounter(core.flash_wait_states, emulator.instruction, owner_of)
-    with emulator.traced(counter.executed, counter.read):
-        emulator.step(observation)
-    return counter
+    return price(emulator.trace(observation), TIMINGS[core.timing], (board or core.board).flash, owner_of)
 
 
 def _owners(program: Program, emulator: "Emulator") -> Callable[[int], str | None]:

@@ -37,7 +37,7 @@ def find_compiler(target: Target) -> Compiler:
     if target.core is None:
         command = shlex.split(os.environ.get("CC") or shutil.which("cc") or "")
         return Compiler(tuple(command)) if command else zig(target)
-    if gcc := shutil.which("arm-none-eabi-gcc"):
+    if gcc := shutil.which(target.core.tools.gcc):
         return Compiler((gcc, *target.core.flags), ("-nostdlib", "-lgcc"))
     return zig(target)
 
@@ -46,8 +46,4 @@ def zig(target: Target, driver: str = "cc") -> Compiler:
     require_extra("verify", "compiling without a system compiler", "ziglang")
     # Left alone, Zig adds undefined-behaviour checks to the code, and strips the symbols at -Os.
     command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined", "-g")
-    return (
-        Compiler(command)
-        if target.core is None
-        else Compiler((*command, *target.core.zig_flags), ("-nostdlib",))
-    )
+    return Compiler((*command, *(target.core.zig_flags if target.core else ())))

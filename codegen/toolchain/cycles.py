@@ -1,82 +1,95 @@
-"""The cost model: a Cortex-M4's pipeline, and the flash of an STM32F4 with cold caches."""
+"""Prices a trace: the core's pipeline by its cost table, and the board's flash with cold caches."""
 
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import NamedTuple
 
-from codegen.toolchain.emulator import RAM
-from codegen.toolchain.instructions import Instruction
+from codegen.targets import Flash
+from codegen.toolchain.emulator import Block, Visit
+from codegen.toolchain.timings import Timing
 
-_REFILL_CYCLES = 2  # the manual says 1 to 3
-_LINE_BYTES, _CODE_LINES, _DATA_LINES = 16, 64, 8
+
+class Cycles(NamedTuple):
+    core: int
+    stalls: int
+    by_owner: dict[str, int]
+
+
+class _Event(NamedTuple):
+    """A new line of code or, failing that, a read by the instruction at `position`."""
+
+    position: int
+    is_read: bool
+    address: int
+
+
+def price(
+    trace: Iterable[Visit], timing: Timing, flash: Flash, owner_of: Callable[[int], str | None]
+) -> Cycles:
+    """`owner_of` names the part of the policy that reads an address, if one does."""
+
+    @cache
+    def schedule(previous: Block | None, block: Block) -> tuple[int, dict[int, int], list[_Event]]:
+        """The block's cycles, when each instruction starts, and its lines. Older blocks barely matter."""
+        before = previous.instructions if previous else ()
+        ends = [0, *timing.ends(before + block.instructions)][len(before) :]
+        starts = {i.address: end - ends[0] for i, end in zip(block.instructions, ends, strict=False)}
+        lines = {address // flash.line_bytes: address for address in reversed(starts)}
+        return ends[-1] - ends[0], starts, sorted(_Event(at, False, at) for at in lines.values())
+
+    memory, previous = _Memory(flash), None
+    core, owner, owned_from = 0, "input", 0
+    by_owner: Counter[str] = Counter()
+    for block, reads in trace:
+        cycles, starts, fetches = schedule(previous, block)
+        events = sorted([*fetches, *(_Event(at, True, read) for at, read in reads)]) if reads else fetches
+        for position, is_read, address in events:
+            now = core + starts[position]
+            if not is_read:
+                memory.fetch(address, now)
+            elif memory.read(address) and (reader := owner_of(address) or owner) != owner:
+                by_owner[owner] += now - owned_from
+                owner, owned_from = reader, now
+        core, previous = core + cycles, block
+    by_owner[owner] += core - owned_from
+    return Cycles(core, memory.stalls, dict(by_owner))
 
 
 class _Cache:
     """Keeps the lines that were used last."""
 
     def __init__(self, lines: int) -> None:
-        self._lines: deque[int] = deque(maxlen=lines)
+        self._capacity, self.last = lines, -2
+        self._lines: OrderedDict[int, bool] = OrderedDict()
 
     def hits(self, line: int) -> bool:
-        hit = line in self._lines
-        if hit:
-            self._lines.remove(line)
-        self._lines.append(line)
+        hit = self._lines.pop(line, False)
+        self._lines[line], self.last = True, line
+        if len(self._lines) > self._capacity:
+            self._lines.popitem(last=False)
         return hit
 
 
-class CycleCounter:
-    """Follows one trace. `owner_of` names the part of the policy that reads an address, if one does."""
+class _Memory:
+    def __init__(self, flash: Flash) -> None:
+        self.stalls = self._prefetched_at = 0
+        self._flash, self._code, self._data = flash, _Cache(flash.code_lines), _Cache(flash.data_lines)
 
-    def __init__(
-        self,
-        wait_states: int,
-        instruction_at: Callable[[int], Instruction],
-        owner_of: Callable[[int], str | None],
-    ) -> None:
-        self.core = self.stalls = 0
-        self.by_owner: Counter[str] = Counter()
-        self._wait_states, self._instruction_at, self._owner_of = wait_states, instruction_at, owner_of
-        self._owner = "input"
-        self._previous: Instruction | None = None
-        self._code, self._data = _Cache(_CODE_LINES), _Cache(_DATA_LINES)
-        self._code_line = self._data_line = -2
-        self._prefetched_at = 0
+    def read(self, address: int) -> bool:
+        """Whether it moved on to another line."""
+        line, wait = address // self._flash.line_bytes, self._flash.wait_cycles
+        moved = line != self._data.last
+        if moved and not self._data.hits(line):
+            self.stalls += wait
+            self._prefetched_at += wait + 1  # code and data share one flash
+        return moved
 
-    def executed(self, instruction: Instruction) -> None:
-        cycles = instruction.cycles + (self._after(self._previous, instruction) if self._previous else 0)
-        if (line := instruction.address // _LINE_BYTES) != self._code_line:
-            self._fetch(line)
-        self.core += cycles
-        self.by_owner[self._owner] += cycles
-        self._previous = instruction
-
-    def read(self, address: int) -> None:
-        if address < RAM and (line := address // _LINE_BYTES) != self._data_line:
-            self._data_line = line
-            self._owner = self._owner_of(address) or self._owner
-            if not self._data.hits(line):
-                self.stalls += self._wait_states
-                self._prefetched_at += self._wait_states + 1  # code and data share one flash
-
-    def _after(self, previous: Instruction, instruction: Instruction) -> int:
-        """The cycles that an instruction gains or loses by what ran before it."""
-        extra, address = 0, previous.address + previous.size
-        if address != instruction.address and previous.branches:
-            return _REFILL_CYCLES
-        while address < instruction.address:  # the emulator hides what an IT block skips; the core does not
-            extra, address = extra + 1, address + self._instruction_at(address).size
-        if previous.slow_result & instruction.reads:
-            extra += 1
-        if previous.loaded and instruction.loaded and not previous.loaded & instruction.reads:
-            extra -= 1
-        if instruction.is_if_then and previous.size == 2:
-            extra -= 1
-        return extra
-
-    def _fetch(self, line: int) -> None:
-        """While one line runs, the flash prefetches the next."""
+    def fetch(self, address: int, now: int) -> None:
+        line, wait = address // self._flash.line_bytes, self._flash.wait_cycles
+        if line == self._code.last:
+            return
+        prefetched = self._flash.prefetches and line == self._code.last + 1
         if not self._code.hits(line):
-            remaining = self._prefetched_at - self.core - self.stalls
-            follows = line == self._code_line + 1
-            self.stalls += min(max(remaining, 0), self._wait_states) if follows else self._wait_states
-        self._code_line, self._prefetched_at = line, self.core + self.stalls + self._wait_states + 1
+            self.stalls += min(max(self._prefetched_at - now - self.stalls, 0), wait) if prefetched else wait
+        self._prefetched_at = now + self.stalls + wait + 1

@@ -1,20 +1,22 @@
-"""Runs generated code on an emulated Cortex-M, and faults where silicon would."""
+"""Runs generated code on an emulated core, and faults where silicon would."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from unicorn import arm_const, unicorn_const
+from unicorn import arm_const, riscv_const, unicorn_const
 from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from codegen.errors import CodegenError
 from codegen.model.arrays import Floats
 from codegen.persist_code.rendering import render
 from codegen.targets import Core
-from codegen.toolchain.instructions import Instruction, decode
+from codegen.toolchain.instructions import Instruction, decode_riscv, decode_thumb
 from codegen.toolchain.runner import Answer, Build, Runner, Status
 
 FLASH, RAM = 0x0800_0000, 0x2000_0000
@@ -24,8 +26,53 @@ _PAINT = b"\xcd"
 _THUMB = 1 << 24
 _MOST_INSTRUCTIONS = 20_000_000_000
 
-Executed = Callable[[Instruction], None]
-Accessed = Callable[[int], None]
+
+class _Architecture(NamedTuple):
+    engine: tuple[int, int]
+    constants: Any
+    decode: Callable[[bytes, int], Instruction]
+    position: int
+    stack: int
+    link: int
+    arguments: tuple[int, int]  # the first also holds the result
+    thumb: int  # the lowest bit of a function's address
+
+
+_ARCHITECTURES = {
+    # Asked for the M profile, Unicorn would take a Cortex-M33 whatever the model.
+    "arm": _Architecture(
+        (unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB),
+        arm_const,
+        decode_thumb,
+        arm_const.UC_ARM_REG_PC,
+        arm_const.UC_ARM_REG_SP,
+        arm_const.UC_ARM_REG_LR,
+        (arm_const.UC_ARM_REG_R0, arm_const.UC_ARM_REG_R1),
+        thumb=1,
+    ),
+    "riscv": _Architecture(
+        (unicorn_const.UC_ARCH_RISCV, unicorn_const.UC_MODE_RISCV32),
+        riscv_const,
+        decode_riscv,
+        riscv_const.UC_RISCV_REG_PC,
+        riscv_const.UC_RISCV_REG_SP,
+        riscv_const.UC_RISCV_REG_RA,
+        (riscv_const.UC_RISCV_REG_A0, riscv_const.UC_RISCV_REG_A1),
+        thumb=0,
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Instructions that run one after the other. Those that an IT block skips are among them."""
+
+    instructions: tuple[Instruction, ...]
+
+
+class Visit(NamedTuple):
+    block: Block
+    reads: list[tuple[int, int]]  # from flash: the instruction's address, and the data's
 
 
 class Emulator(Runner):
@@ -40,16 +87,15 @@ class Emulator(Runner):
             "-Wl,-T,core.ld",
         )
         self.image = build.link(render("harness/core.c", checks=checks), "policy.elf", *flags)
-        self.cpu: Any = Uc(
-            unicorn_const.UC_ARCH_ARM, unicorn_const.UC_MODE_THUMB | unicorn_const.UC_MODE_MCLASS
-        )
-        self.cpu.ctl_set_cpu_model(getattr(arm_const, core.unicorn_model))
+        self._core, self._architecture = core, _ARCHITECTURES[core.tools.unicorn]
+        self.cpu: Any = Uc(*self._architecture.engine)
+        self.cpu.ctl_set_cpu_model(getattr(self._architecture.constants, core.unicorn_model))
         for address in (_STACK, _OBSERVATION, _ACTION, _RETURN):
             self.cpu.mem_map(address, _REGION)
         self.cpu.mem_write(_STACK, _PAINT * _REGION)
         self._load()
         self._instructions: dict[int, Instruction] = {}
-        self._has_stepped = False
+        self.checks_alignment = True
 
     def _load(self) -> None:
         with self.image.open("rb") as stream:
@@ -89,71 +135,90 @@ class Emulator(Runner):
         self.cpu.mem_write(source, observation.astype("<f4").tobytes())
         with self._alignment_checked():
             status = Status(self._call(entry, source, target))
-        self._has_stepped |= entry == "step" and status is Status.OK
+        self.checks_alignment &= entry != "step" or status is not Status.OK
         return Answer(status, np.frombuffer(self.cpu.mem_read(target, 4 * self._outputs), "<f4"))
 
     def _alignment_checked(self) -> AbstractContextManager[None]:
         """Watching is slow, and alignment never depends on the data, so one whole step is enough."""
         accesses = unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE
-        return nullcontext() if self._has_stepped else self._watched(accesses, self._check)
+        return self._watched(accesses, self._check) if self.checks_alignment else nullcontext()
 
     def _call(self, entry: str, *arguments: int) -> int:
-        registers = {
-            "sp": _STACK + _REGION,
-            "lr": _RETURN | 1,
-            **dict(zip(("r0", "r1"), arguments, strict=False)),
-        }
-        for name, value in registers.items():
-            self.cpu.reg_write(getattr(arm_const, f"UC_ARM_REG_{name.upper()}"), value)
+        machine = self._architecture
+        self.cpu.reg_write(machine.stack, _STACK + _REGION)
+        self.cpu.reg_write(machine.link, _RETURN | machine.thumb)
+        for register, value in zip(machine.arguments, arguments, strict=False):
+            self.cpu.reg_write(register, value)
         try:
-            self.cpu.emu_start(self.symbols[entry] | 1, _RETURN, count=_MOST_INSTRUCTIONS)
+            self.cpu.emu_start(self.symbols[entry] | machine.thumb, _RETURN, count=_MOST_INSTRUCTIONS)
         except UcError as error:
             raise CodegenError(
                 f"the compiled policy faulted in {entry}, at {self._position:#x}: {error}"
             ) from None
         if self._position != _RETURN:
             raise CodegenError(f"the compiled policy never returned from {entry}")
-        return int(self.cpu.reg_read(arm_const.UC_ARM_REG_R0))
+        return int(self.cpu.reg_read(machine.arguments[0]))
 
     @property
     def _position(self) -> int:
-        return int(self.cpu.reg_read(arm_const.UC_ARM_REG_PC))
+        return int(self.cpu.reg_read(self._architecture.position))
 
     def _check(self, address: int, size: int) -> None:
-        if address % min(size, 4) and (instruction := self.instruction(self._position)).needs_alignment:
+        if address % min(size, 4) == 0:
+            return
+        instruction = self.instruction(self._position)
+        if instruction.needs_alignment or not self._core.loads_unaligned:
             raise CodegenError(
                 f"`{instruction.text}` uses the unaligned address {address:#x}: a hard fault on silicon"
             )
 
     def instruction(self, address: int) -> Instruction:
         if address not in self._instructions:
-            self._instructions[address] = decode(bytes(self.cpu.mem_read(address, 4)), address)
+            self._instructions[address] = self._architecture.decode(
+                bytes(self.cpu.mem_read(address, 4)), address
+            )
         return self._instructions[address]
 
-    @contextmanager
-    def traced(self, executed: Executed, read: Accessed) -> Iterator[None]:
-        """Reports each instruction, and the address of each read."""
-        with (
-            self._hooked(
-                unicorn_const.UC_HOOK_CODE, lambda _cpu, address, *_: executed(self.instruction(address))
-            ),
-            self._watched(unicorn_const.UC_HOOK_MEM_READ, lambda address, _: read(address)),
-        ):
-            yield
+    def trace(self, observation: Floats) -> list[Visit]:
+        """Takes one step, and gives the way that it went."""
+        visits: list[Visit] = []
+        block = cache(self._block)
 
-    def _watched(self, kind: int, accessed: Callable[[int, int], None]) -> AbstractContextManager[None]:
+        def entered(_cpu: Any, address: int, size: int, _data: Any) -> None:
+            visits.append(Visit(block(address, size), []))
+
+        def read(address: int, _size: int) -> None:
+            visits[-1].reads.append((self._position, address))
+
+        with (
+            self._hooked(unicorn_const.UC_HOOK_BLOCK, entered, FLASH, RAM),
+            self._watched(unicorn_const.UC_HOOK_MEM_READ, read, FLASH, RAM - 1),
+        ):
+            self.step(observation)
+        return visits
+
+    def _block(self, address: int, size: int) -> Block:
+        instructions = [self.instruction(address)]
+        while (following := instructions[-1].address + instructions[-1].size) < address + size:
+            instructions.append(self.instruction(following))
+        return Block(tuple(instructions))
+
+    def _watched(
+        self, kind: int, accessed: Callable[[int, int], None], *span: int
+    ) -> AbstractContextManager[None]:
         def hook(cpu: Any, _kind: int, address: int, size: int, _value: int, _data: Any) -> None:
             accessed(address, size)
             # Before a memory hook Unicorn 2.1 stores the state of an IT block, and it never clears that,
             # so later instructions would be skipped. The running block does not need it.
-            cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
+            if self._architecture.thumb:
+                cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
 
-        return self._hooked(kind, hook)
+        return self._hooked(kind, hook, *span)
 
     @contextmanager
-    def _hooked(self, kind: int, callback: Callable[..., None]) -> Iterator[None]:
+    def _hooked(self, kind: int, callback: Callable[..., None], *span: int) -> Iterator[None]:
         """Hooks are compiled into translated code, so that is dropped on both sides."""
-        hook = self.cpu.hook_add(kind, callback)
+        hook = self.cpu.hook_add(kind, callback, None, *span)
         self.cpu.ctl_flush_tb()
         try:
             yield

@@ -1,22 +1,63 @@
-"""What one Thumb instruction costs on a Cortex-M4, by the core's Technical Reference Manual."""
+"""What a cost model must know of one Thumb or RISC-V instruction."""
 
+import re
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from typing import Any
 
 import capstone
-from capstone import arm_const
+from capstone import arm_const, riscv_const
 
-_CYCLES = {
-    **dict.fromkeys(("ldr", "ldrb", "ldrh", "ldrsb", "ldrsh", "vldr", "vstr", "tbb", "tbh"), 2),
-    **dict.fromkeys(("ldrd", "strd", "vfma", "vfms", "vfnma", "vfnms", "vmla", "vmls", "vnmla", "vnmls"), 3),
-    **dict.fromkeys(("sdiv", "udiv"), 7),  # 2 to 12
-    **dict.fromkeys(("vdiv", "vsqrt"), 14),
+
+class Kind(Enum):
+    SIMPLE = auto()
+    SHIFTED = auto()  # with a shifted operand
+    PACKED = auto()  # on bit fields or on parts of a register
+    IF_THEN = auto()
+    BRANCH = auto()
+    CALL = auto()
+    MULTIPLY = auto()
+    MULTIPLY_ADD = auto()
+    LONG_MULTIPLY = auto()
+    LONG_MULTIPLY_ADD = auto()
+    DIVIDE = auto()
+    LOAD = auto()
+    STORE = auto()
+    BURST = auto()  # a load or store of a list, a pair or a double
+    FLOAT = auto()
+    FLOAT_SIMPLE = auto()  # moves, signs and comparisons
+    FLOAT_MULTIPLY_ADD = auto()
+    FLOAT_DIVIDE = auto()
+
+
+_THUMB_KINDS = {
+    Kind.IF_THEN: "it",
+    Kind.BRANCH: "b|bx|blx|cbn?z|tb[bh]",
+    Kind.CALL: "bl",
+    Kind.LONG_MULTIPLY: "[su]mull",
+    Kind.LONG_MULTIPLY_ADD: "[su]mlal.*|umaal",
+    Kind.MULTIPLY: "mul|smm?u.*",
+    Kind.MULTIPLY_ADD: "ml[as]|smm?l[as].*",
+    Kind.DIVIDE: "[su]div",
+    Kind.BURST: "v?(ldm.*|stm.*|push|pop)|ldrd|strd",
+    Kind.LOAD: "v?ldr.*",
+    Kind.STORE: "v?str.*",
+    Kind.PACKED: "[su](xt|sat|bfx|add|sub).*|pkh..|bf[ci]|sel|clz|rev.*|rbit",
+    Kind.FLOAT_MULTIPLY_ADD: "v(fn?m|n?ml)[as]",
+    Kind.FLOAT_DIVIDE: "vdiv|vsqrt",
+    Kind.FLOAT: "v(add|sub|n?mul|cvt.*|rint.|m..nm)",
+    Kind.FLOAT_SIMPLE: "v.*|fmstat",
 }
-_MULTIPLE = ("ldm", "stm", "push", "pop", "vldm", "vstm", "vpush", "vpop")  # 1, and 1 for each word
-_FLOAT_ARITHMETIC = ("vadd", "vsub", "vmul", "vnmul", "vcvt", "vdiv", "vsqrt", "vf", "vml", "vnml")
-_SINGLE_LOADS = ("ldr", "ldrb", "ldrh", "ldrsb", "ldrsh", "vldr")
-_SINGLE_STORES = ("str", "strb", "strh")
+_RISCV_KINDS = {
+    Kind.BRANCH: "b.*|j.*|ret",
+    Kind.LONG_MULTIPLY: "mulh.*",
+    Kind.MULTIPLY: "mul",
+    Kind.DIVIDE: "divu?|remu?",
+    Kind.LOAD: "l[bhw].*",
+    Kind.STORE: "s[bhw](sp)?",
+}
+_ACCUMULATING = (Kind.MULTIPLY_ADD, Kind.LONG_MULTIPLY_ADD, Kind.FLOAT_MULTIPLY_ADD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,55 +65,103 @@ class Instruction:
     address: int
     size: int
     text: str
-    cycles: int
-    reads: frozenset[str]
-    slow_result: frozenset[str]  # the next instruction waits a cycle for these
-    loaded: frozenset[str]  # set for a single load that can pipeline with its neighbour
-    is_if_then: bool
-    branches: bool
-    needs_alignment: bool
+    kind: Kind
+    writes: frozenset[str]
+    operands: frozenset[str]
+    addresses: frozenset[str] = frozenset()  # the registers that it forms an address from
+    addends: frozenset[str] = frozenset()  # the registers that a multiply-add adds to
+    words: int = 1  # that it moves
+    is_float: bool = False
+    is_indexed: bool = False
+    updates_base: bool = False
+    branches: bool = False
+    loops: bool = False  # whether it branches back on a condition
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return self.operands | self.addresses | self.addends
+
+    @property
+    def needs_alignment(self) -> bool:
+        """Even on a core that allows unaligned loads."""
+        return self.kind is Kind.BURST or self.is_float
 
 
 @cache
-def _decoder() -> Any:
-    decoder = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
+def _decoder(architecture: int, mode: int) -> Any:
+    decoder = capstone.Cs(architecture, mode)
     decoder.detail = True
     return decoder
 
 
-def decode(code: bytes, address: int) -> Instruction:
-    raw = next(_decoder().disasm(code, address, 1))
+def _kind(name: str, patterns: dict[Kind, str]) -> Kind:
+    return next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, name)), Kind.SIMPLE)
+
+
+def decode_thumb(code: bytes, address: int) -> Instruction:
+    mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8
+    raw = next(_decoder(capstone.CS_ARCH_ARM, mode).disasm(code, address, 1))
     name: str = raw.insn_name()
-    registers = [raw.reg_name(o.reg) for o in raw.operands if o.type == arm_const.ARM_OP_REG]
+    kind = _kind(name, _THUMB_KINDS)
+    registers = _words([raw.reg_name(o.reg) for o in raw.operands if o.type == arm_const.ARM_OP_REG])
     memory = [operand.mem for operand in raw.operands if operand.type == arm_const.ARM_OP_MEM]
-    is_multiple = name.startswith(_MULTIPLE)
-    is_store = name.lstrip("v").startswith(("st", "push"))
-    listed = registers if name.endswith(("push", "pop")) else registers[1:]
+    addresses = [raw.reg_name(register) for m in memory for register in (m.base, m.index) if register]
+    if kind is Kind.BURST and not memory and not name.endswith(("push", "pop")):
+        addresses = [registers.pop(0)]
+    if kind in (Kind.LOAD, Kind.STORE) and len(registers) > 1 and name.startswith("v"):
+        kind = Kind.BURST
+    if kind is Kind.SIMPLE and raw.op_str.count(",") > 1 and re.search(r", (ls[lr]|asr|ror) ", raw.op_str):
+        kind = Kind.SHIFTED
 
-    cycles = _CYCLES.get(name, 1)
-    if is_multiple:
-        cycles += len(_words(listed))
-    elif name in _SINGLE_STORES:
-        cycles += bool(memory[0].index)  # only an immediate offset overlaps the next instruction
-    elif name in ("vldr", "vstr"):
-        cycles += len(_words(registers)) - 1
-    elif name == "vmov":
-        cycles += len(registers) > 2
-
-    sources = registers if is_store or name.startswith("vcmp") else registers[1:]
-    addressing = [raw.reg_name(register) for m in memory for register in (m.base, m.index) if register]
-    pipelines = name in _SINGLE_LOADS and cycles == 2 and not raw.writeback
+    moves_pair = name == "vmov" and len(registers) > 2
+    if re.match(r"v?(st|push|cmp)|cmn|tst|teq|b.?x|cb|tb", name):
+        results = 0
+    elif kind is Kind.BURST:
+        results = len(registers)
+    else:
+        results = 2 if moves_pair or kind in (Kind.LONG_MULTIPLY, Kind.LONG_MULTIPLY_ADD) else 1
+    writes, operands = registers[:results], registers[results:]
+    addends = [operands.pop()] if kind is Kind.MULTIPLY_ADD else writes * (kind in _ACCUMULATING)
+    if raw.size == 2 and len(raw.operands) == 2 and re.match("ad[dc]|s[ub][bc]|and|[eo].r|bic|[al]s.", name):
+        operands = registers  # the short forms overwrite an operand
+    is_conditional = name == "b" and raw.cc != arm_const.ARM_CC_AL
     return Instruction(
-        address=address,
-        size=raw.size,
-        text=f"{raw.mnemonic} {raw.op_str}",
-        cycles=cycles,
-        reads=frozenset(_words(sources) + addressing),
-        slow_result=frozenset(registers[:1] if name.startswith(_FLOAT_ARITHMETIC) else ()),
-        loaded=frozenset(registers[:1] if pipelines else ()),
-        is_if_then=name == "it",
-        branches=name in ("b", "bl", "bx", "blx", "cbz", "cbnz", "tbb", "tbh") or "pc" in registers,
-        needs_alignment=is_multiple or name in ("ldrd", "strd", "vldr", "vstr"),
+        address,
+        raw.size,
+        f"{raw.mnemonic} {raw.op_str}",
+        kind,
+        frozenset(writes),
+        frozenset(operands),
+        frozenset(addresses),
+        frozenset(addends),
+        words=len(registers) if kind is Kind.BURST else 1 + moves_pair,
+        is_float=name.startswith("v"),
+        is_indexed=any(m.index for m in memory),
+        updates_base=raw.writeback,
+        branches=kind in (Kind.BRANCH, Kind.CALL) or "pc" in writes,
+        loops=is_conditional and raw.operands[0].imm <= address,
+    )
+
+
+def decode_riscv(code: bytes, address: int) -> Instruction:
+    mode = capstone.CS_MODE_RISCV32 | capstone.CS_MODE_RISCVC
+    raw = next(_decoder(capstone.CS_ARCH_RISCV, mode).disasm(code, address, 1))
+    kind = _kind(raw.mnemonic.removeprefix("c."), _RISCV_KINDS)
+    registers = [
+        raw.reg_name(o.reg if o.type == riscv_const.RISCV_OP_REG else o.mem.base)
+        for o in raw.operands
+        if o.type != riscv_const.RISCV_OP_IMM
+    ]
+    results = int(kind not in (Kind.STORE, Kind.BRANCH))
+    overwrites = raw.size == 2 and not raw.mnemonic.startswith(("c.l", "c.mv"))
+    return Instruction(
+        address,
+        raw.size,
+        f"{raw.mnemonic} {raw.op_str}",
+        kind,
+        writes=frozenset(registers[:results]),
+        operands=frozenset(registers if overwrites else registers[results:]),
+        branches=kind is Kind.BRANCH,
     )
 
 

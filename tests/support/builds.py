@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 
 from codegen.lowering import lower
 from codegen.persist_code.c import c_files
-from codegen.targets import TARGETS
+from codegen.targets import ARM, TARGETS
 from codegen.toolchain.compilers import Compiler, zig
 from codegen.toolchain.runner import compiled
 from codegen.toolchain.verify import check_runner
@@ -80,6 +80,19 @@ def running(policy, on=CORE, tuned_for=CORE, compiler=None, flags=None, files=No
         files, (policy.input_size, policy.output_size), on, compiler, flags, checks=checks
     ) as runner:
         yield runner
+
+
+ASSEMBLED = """typedef char policy_state;
+#define policy_reset(state) (void)state
+#define policy_step(state, observation, action) (code(observation, action), 0)
+__attribute__((naked)) static void code(const float *observation, float *action) { __asm__("%s"); }
+"""
+
+
+def assembled(*lines, on=CORE, outputs=1):
+    """Runs lines of assembly as the step of a policy with eight inputs."""
+    lines = (".syntax unified", *lines, "bx lr") if on.core.tools is ARM else (*lines, "ret")
+    return compiled({"policy.h": ASSEMBLED % "\\n".join(lines)}, (8, outputs), on, checks=False)
 
 
 def failures(policy, runner):

@@ -4,21 +4,9 @@ import numpy as np
 import pytest
 
 from codegen import CodegenError
-from codegen.model import Policy
 from codegen.toolchain.bench import count_cycles
-from tests.support.builds import CORE, HOST, failures, running, sources
-from tests.support.policies import Seeded, raptor
-
-HEADER = """typedef char policy_state;
-#define policy_reset(state) (void)state
-#define policy_step(state, observation, action) (code(observation, action), 0)
-__attribute__((naked)) static void code(const float *observation, float *action) { __asm__("%s\\nbx lr"); }
-"""
-
-
-def assembled(*lines):
-    files = {"policy.h": HEADER % "\\n".join(lines)}
-    return running(Policy(Seeded().dense(8, 1)), files=files, checks=False)
+from tests.support.builds import CORE, HOST, assembled, failures, running, sources
+from tests.support.policies import raptor
 
 
 def cycles(*lines):

@@ -1,5 +1,6 @@
 """What the code is tuned for."""
 
+import math
 from argparse import ArgumentParser
 
 from codegen.cli.arguments.common import values
@@ -7,12 +8,18 @@ from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Precision
 from codegen.targets import TARGETS
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
 def add_tuning(command: ArgumentParser) -> None:
     command.add_argument(
         "--target",
         choices=TARGETS,
         default=DEFAULT_TARGET,
-        help="the machine to tune for; the code compiles anywhere (default: %(default)s)",
+        help=f"the machine to tune for; the code compiles anywhere (default: {DEFAULT_TARGET})",
     )
     command.add_argument(
         "--precision",
