@@ -66,9 +66,8 @@ def main() -> None:
     with ProcessPoolExecutor() as pool:
         results = pool.map(compare, product(cores, given.policies))
         for core in cores:
-            print(
-                f"\n## {core}\n\n| policy | code | core | lead | stalled | lead | flash | RAM | stack | error |"
-            )
+            print(f"\n## {core}\n")
+            print("| policy | code | core | lead | stalled | lead | flash | RAM | stack | error |")
             print("| --- | --- |" + " ---: |" * 8)
             table = []
             for name in given.policies:
