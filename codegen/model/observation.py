@@ -16,11 +16,25 @@ _SIZES = {
     "OrientationQuaternion": 4,
     "AngularVelocity": 3,
     "AngularVelocityDelayed": 3,
+    "LinearVelocityBodyFrame": 3,
+    "TargetPositionBodyFrame": 3,
+    "ProjectedGravity": 3,
+    "OrientationWorldZ": 3,
     "IMUAccelerometer": 3,
     "Magnetometer": 2,
     "PoseIntegral": 4,
 }
 _SIZES_PER_COUNT = {"ActionHistory": 4, "TrajectoryTrackingLookahead": 6}
+
+
+class Term(NamedTuple):
+    """One piece of an observation string, such as ActionHistory(16). An unknown one has size 0."""
+
+    text: str
+    kind: str
+    arguments: tuple[int, ...]
+    first: int
+    size: int
 
 
 class Component(NamedTuple):
@@ -44,20 +58,20 @@ def observation_string(policy: Policy) -> str:
 
 
 def observation_layout(policy: Policy) -> list[Component]:
-    text = observation_string(policy)
-    names = text.split(".", policy.input_size) if text else []
-    sizes = [_size(name) for name in names]
-    if 0 in sizes or sum(sizes) != policy.input_size:
-        return [Component(name, "") for name in names]
-    layout, first = [], 0
-    for name, size in zip(names, sizes, strict=True):
-        layout.append(Component(name, f"{first}..{first + size - 1}"))
+    parts = terms(observation_string(policy), policy.input_size)
+    sizes = [part.size for part in parts]
+    known = 0 not in sizes and sum(sizes) == policy.input_size
+    return [Component(p.text, f"{p.first}..{p.first + p.size - 1}" if known else "") for p in parts]
+
+
+def terms(text: str, most: int) -> list[Term]:
+    """Splits an observation string. Whatever follows the first `most` terms stays in one piece."""
+    parts, first = [], 0
+    for piece in text.split(".", most) if text else []:
+        match = re.fullmatch(r"\s*(\w+)(?:\((\d{1,6})(?:, *(\d{1,6}))?\))?\s*", piece, re.ASCII)
+        kind, *numbers = filter(None, match.groups()) if match else [""]
+        arguments = tuple(map(int, numbers))
+        size = _SIZES.get(kind, _SIZES_PER_COUNT.get(kind, 0) * sum(arguments[:1]))
+        parts.append(Term(piece, kind, arguments, first, size))
         first += size
-    return layout
-
-
-def _size(component: str) -> int:
-    match = re.fullmatch(r"(\w+)(?:\((\d{1,6})[\d, ]*\))?", component, re.ASCII)
-    if match is None:
-        return 0
-    return _SIZES.get(match[1], _SIZES_PER_COUNT.get(match[1], 0) * int(match[2] or 0))
+    return parts

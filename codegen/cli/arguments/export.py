@@ -2,8 +2,10 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from codegen.cli.arguments.common import values
+from codegen.cli.arguments.meaning import add_meaning
 from codegen.cli.arguments.source import add_source
 from codegen.cli.arguments.tuning import add_tuning
+from codegen.firmware import Firmware
 from codegen.options import Format, RLtoolsLayout
 
 PURPOSE = "check a checkpoint against its example, and write it as a header"
@@ -23,6 +25,11 @@ def add_arguments(command: ArgumentParser) -> None:
         default="cpp",
         help="cpp (default): NAME.h and NAME.hpp; c: NAME.h; rltools: RLtools' checkpoint.h",
     )
+    command.add_argument(
+        "--firmware",
+        choices=values(Firmware),
+        help="also write the flight layer, NAME_flight.h, and this firmware's adapter",
+    )
     command.add_argument("--split", action="store_true", help="put the code and the weights in NAME.c")
     command.add_argument(
         "--rltools-layout",
@@ -31,3 +38,4 @@ def add_arguments(command: ArgumentParser) -> None:
         help="the RLtools release that checkpoint.h is for (default: current)",
     )
     command.add_argument("--force", action="store_true", help="replace files that codegen did not write")
+    add_meaning(command, airframe="the aircraft that it was trained for")

@@ -3,11 +3,13 @@ from argparse import Namespace
 
 from codegen import exporting
 from codegen.cli.commands.source import load
-from codegen.cli.reports import action_row, example_row, layer_rows, print_table
+from codegen.cli.reports import Row, action_row, airframe_rows, example_row, layer_rows, print_table
 from codegen.cli.sizes import size_rows
 from codegen.errors import at
 from codegen.exporting import Export
+from codegen.firmware.flight import Flight
 from codegen.model import Policy
+from codegen.model.airframe import CRAZYFLIE
 from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
 
@@ -25,18 +27,45 @@ def run(given: Namespace) -> None:
             split=given.split,
             rltools_layout=given.rltools_layout,
             force=given.force,
+            firmware=given.firmware,
+            observation=given.observation,
+            action=given.action,
+            policy_hz=given.policy_hz,
+            airframe=given.airframe and CRAZYFLIE,
         )
     _report(policy, result, given.name)
 
 
 def _report(policy: Policy, result: Export, name: str) -> None:
-    rows = [*layer_rows(policy), example_row(policy), action_row(policy)]
+    flight = result.adapter.flight
+    rows = [
+        *layer_rows(policy),
+        example_row(policy),
+        *(_flight_rows(flight) if flight else [action_row(policy)]),
+    ]
     if result.lowered is not None:
         rows += size_rows(result.lowered)
     elif policy.action_clip is not None:
         rows.append(("Left out", "the final clamp to [-1, 1], which RLtools' firmware applies itself"))
+    rows += result.adapter.notes
     rows += [("Wrote", f"{path} ({path.stat().st_size:,} bytes)") for path in result.files]
     rows += [("Removed", f"{path}, which an earlier export wrote") for path in result.removed]
     print_table(rows)
-    usage = render("rltools/usage.cpp") if result.lowered is None else render("c/usage.c", **naming(name))
+    if readme := next((path for path in result.files if path.name == "README.md"), None):
+        print(f"\n{readme} says how to build it.")
+        return
+    template = "firmware/flight/usage.c" if flight else "c/usage.c" if result.lowered else "rltools/usage.cpp"
+    usage = render(template, **naming(name))
     print(f"\nIn your firmware:\n\n{textwrap.indent(usage, '    ')}", end="")
+
+
+def _flight_rows(flight: Flight) -> list[Row]:
+    actions = "rotor speeds"
+    if flight.wrench:
+        thrust, moment = flight.wrench
+        actions = f"thrust of up to {thrust:g} times the weight, and moments of up to {moment:g} N m"
+    return [
+        *(("Observation", part.term.text.strip()) for part in flight.inputs),
+        ("Actions", f"{actions}, at {flight.hz:g} Hz; the flight layer clamps them"),
+        *(list(airframe_rows(flight.policy)) or [("Airframe", "not named in the checkpoint")]),
+    ]

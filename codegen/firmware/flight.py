@@ -1,0 +1,147 @@
+"""Every decision about the flight layer: where each input comes from, and how actions reach the rotors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from codegen import limits
+from codegen.errors import CodegenError, quoted
+from codegen.firmware.meaning import (
+    RAPTOR_OBSERVATION,
+    ROTOR_SPEEDS,
+    THRUST_MOMENTS,
+    Wrench,
+    action_meaning,
+    wrench_of,
+)
+from codegen.model import Airframe, Policy
+from codegen.model.airframe import GRAVITY, ROTORS
+from codegen.model.arrays import Floats
+from codegen.model.observation import Term, observation_string, terms
+from codegen.persist_code.c import naming
+from codegen.persist_code.rendering import render
+
+FASTEST_LOOP_HZ = 1_000_000  # rates are counted in thousandths of a hertz, in 32 bits
+_LONGEST_DELAY = 100
+
+# A component's source in the template, and how many numbers it takes in brackets.
+_SOURCES = {
+    "Position": ("position", 0),
+    "TrajectoryTrackingPosition": ("position", 0),
+    "LinearVelocity": ("velocity", 0),
+    "LinearVelocityDelayed": ("velocity", 1),
+    "TrajectoryTrackingLinearVelocity": ("velocity", 0),
+    "TrajectoryTrackingLookahead": ("lookahead", 2),
+    "OrientationRotationMatrix": ("rotation", 0),
+    "OrientationQuaternion": ("quaternion", 0),
+    "OrientationWorldZ": ("up", 0),
+    "Magnetometer": ("heading", 0),
+    "AngularVelocity": ("rates", 0),
+    "AngularVelocityDelayed": ("rates", 1),
+    "ActionHistory": ("history", 1),
+    "LinearVelocityBodyFrame": ("body_velocity", 0),
+    "TargetPositionBodyFrame": ("body_target", 0),
+    "ProjectedGravity": ("gravity", 0),
+}
+_REFUSALS = {
+    ("RotorSpeeds", "RandomForce", "Parameters"): "only a simulator knows it; no aircraft can measure it",
+    ("IMUAccelerometer", "LinearAcceleration"): "the flight layer is given no accelerometer",
+    ("PoseIntegral",): "in a long flight it would grow past anything that the policy saw in training",
+}
+
+
+class Input(NamedTuple):
+    term: Term
+    source: str
+    delay: int = 0  # policy steps
+    interval: float = 0  # seconds between the points of a lookahead
+
+
+@dataclass(frozen=True)
+class Flight:
+    policy: Policy
+    hz: float
+    inputs: list[Input]
+    wrench: Wrench | None  # None where the actions are rotor speeds
+    airframe: Airframe | None
+    mixer: Floats | None  # each rotor's newtons for a unit of each action
+
+    def header(self, name: str) -> dict[str, str]:
+        values = {"flight": self, "policy": self.policy, "fastest_loop": FASTEST_LOOP_HZ, **naming(name)}
+        return {f"{name}_flight.h": render("firmware/flight/header.h", **values)}
+
+
+def plan_flight(policy: Policy, usual_airframe: Airframe | None = None) -> Flight:
+    """`usual_airframe` is the one that a firmware flies, for a checkpoint that names none."""
+    observation, action, hz = observation_string(policy), action_meaning(policy), policy.control_hz
+    if policy.output_size != ROTORS:
+        raise CodegenError(
+            f"the flight layer drives {ROTORS} rotors, but this policy has {policy.output_size} actions;"
+            " --firmware arduino and cmake take any policy"
+        )
+    if not (observation and action and hz):
+        questions = {
+            f"--observation (RAPTOR's is '{RAPTOR_OBSERVATION}')": observation,
+            f"--action ({ROTOR_SPEEDS} or {THRUST_MOMENTS})": action,
+            "--policy-hz (the rate that it was trained at; RAPTOR's is 100)": hz,
+        }
+        unanswered = " and ".join(question for question, answer in questions.items() if not answer)
+        raise CodegenError(f"the checkpoint does not say all that the flight layer needs; give {unanswered}")
+    if not 1 <= hz <= FASTEST_LOOP_HZ:
+        raise CodegenError(f"the flight layer takes rates of 1 to {FASTEST_LOOP_HZ:,} Hz, not {hz:g}")
+    inputs = [_input(term, hz) for term in terms(observation, policy.input_size)]
+    if (size := sum(part.term.size for part in inputs)) != policy.input_size:
+        raise CodegenError(f"the observation has {size} values, but the network takes {policy.input_size}")
+    wrench, airframe = wrench_of(action), policy.airframe or usual_airframe
+    _check_action_range(policy)
+    return Flight(policy, hz, inputs, wrench, airframe, _mixer(wrench, airframe) if wrench else None)
+
+
+def _input(term: Term, hz: float) -> Input:
+    for prefixes, reason in _REFUSALS.items():
+        if term.kind.startswith(prefixes):
+            raise CodegenError(f"the policy observes {quoted(term.text)}, but {reason}. Train it without")
+    source, count = _SOURCES.get(term.kind, ("", -1))
+    if count != len(term.arguments) or not term.size:
+        known = (kind + ("", "(n)", "(n, interval)")[count] for kind, (_, count) in _SOURCES.items())
+        raise CodegenError(
+            f"unknown observation component {quoted(term.text)}; join these with dots: {', '.join(known)}"
+        )
+    if term.kind.endswith("Delayed"):
+        limits.require(term.arguments[0], _LONGEST_DELAY, "steps of delay")
+        return Input(term, source, delay=term.arguments[0])
+    return Input(term, source, interval=term.arguments[1] / hz if source == "lookahead" else 0)
+
+
+def _check_action_range(policy: Policy) -> None:
+    """Actions in units of their own, such as rpm or 0 to 1, would be taken for -1 to 1."""
+    clip, scale = policy.action_clip, policy.action_scale
+    if not policy.bounded or not (clip or scale):
+        return
+    ends = np.array([clip.low, clip.high]) if clip else np.outer([-1.0, 1.0], np.ones(ROTORS))
+    ends = scale.run(ends) if scale else ends
+    if ends.min() >= 0 or (scale and 1.001 < np.abs(ends).max() < np.inf):
+        raise CodegenError(
+            f"this policy's actions run from {ends.min():g} to {ends.max():g}, but the flight layer takes"
+            " them from -1 to 1; train it with that action range"
+        )
+
+
+def _mixer(wrench: Wrench, airframe: Airframe | None) -> Floats:
+    if airframe is None:
+        raise CodegenError(
+            "thrust and moments become rotor speeds only for a known aircraft, and the checkpoint names none;"
+            " give --airframe"
+        )
+    x, y = airframe.rotor_positions.T
+    effects = np.array([np.ones(ROTORS), y, -x, airframe.torque_constant * airframe.rotor_directions])
+    _, linear, square = airframe.thrust_curve
+    if np.linalg.matrix_rank(effects, rtol=1e-6) < ROTORS or linear + 2 * square <= 0:
+        raise CodegenError(
+            f"the airframe {quoted(airframe.name)} cannot be steered: its rotors must control all three axes,"
+            " and their thrust must rise up to full speed"
+        )
+    half_thrust = wrench.thrust_to_weight * airframe.mass * GRAVITY / 2
+    mixer: Floats = np.linalg.inv(effects) * [half_thrust, *[wrench.moment] * 3]
+    return mixer

@@ -1,0 +1,126 @@
+// Stands in for PX4's estimator, commander and parameters. A test sets `inputs`, and calls `tick`.
+#include <stdio.h>
+#include <string.h>
+
+#include "px4.h"
+
+constexpr uint8_t POSITION_MODE = 2, EXTERNAL_MODE = 23, ARMING_CHECK = 3;
+
+extern "C" {
+struct {
+	float position[3], velocity[3], q[4], rates[3], setpoint[7];
+	float rotors[4][3], rotor_count, thrust_model;
+	float armed, selected, failsafe, landed, resets, position_valid;
+	float sends_rates, sends_attitude, sends_position, sends_setpoint;
+} inputs;
+struct { float motors[12], thrust, published, can_run, claimed; } outputs;
+void tick(uint32_t microseconds);
+}
+
+static hrt_abstime now = 1000000;
+px4::ScheduledWorkItem *px4::ScheduledWorkItem::item;
+
+hrt_abstime hrt_absolute_time() { return now; }
+void px4_log(const char *, ...) {}
+const char *param_find(const char *name) { return name; }
+
+int param_get(const char *name, int32_t *value)
+{
+	*value = (int32_t)inputs.rotor_count;
+	return strcmp(name, "CA_ROTOR_COUNT");
+}
+
+int param_get(const char *name, float *value)
+{
+	int rotor;
+	char what[3];
+
+	if (sscanf(name, "CA_ROTOR%d_%2s", &rotor, what) == 2) {
+		*value = inputs.rotors[rotor][(strstr("PXPYKM", what) - "PXPYKM") / 2];
+		return PX4_OK;
+	}
+
+	*value = inputs.thrust_model;
+	return strcmp(name, "THR_MDL_FAC");
+}
+
+template<typename T> T &send()
+{
+	++Topic<T>::generation;
+	Topic<T>::message.timestamp = Topic<T>::message.timestamp_sample = now;
+	return Topic<T>::message;
+}
+
+static void estimate()
+{
+	if (inputs.sends_rates) {
+		memcpy(send<vehicle_angular_velocity_s>().xyz, inputs.rates, sizeof inputs.rates);
+	}
+
+	if (inputs.sends_attitude) {
+		memcpy(send<vehicle_attitude_s>().q, inputs.q, sizeof inputs.q);
+	}
+
+	if (inputs.sends_position) {
+		auto &p = send<vehicle_local_position_s>();
+		p.x = inputs.position[0], p.y = inputs.position[1], p.z = inputs.position[2];
+		p.vx = inputs.velocity[0], p.vy = inputs.velocity[1], p.vz = inputs.velocity[2];
+		p.xy_valid = p.z_valid = p.v_xy_valid = p.v_z_valid = inputs.position_valid;
+		p.xy_reset_counter = (uint8_t)inputs.resets;
+	}
+
+	if (inputs.sends_setpoint) {
+		auto &s = send<trajectory_setpoint_s>();
+		memcpy(s.position, inputs.setpoint, sizeof s.position);
+		memcpy(s.velocity, inputs.setpoint + 3, sizeof s.velocity);
+		s.yaw = inputs.setpoint[6];
+	}
+
+	send<vehicle_land_detected_s>().landed = inputs.landed;
+}
+
+static void command()
+{
+	auto &status = send<vehicle_status_s>();
+	status.arming_state = inputs.armed ? 2 : 1;
+	status.nav_state_user_intention = inputs.selected ? EXTERNAL_MODE : POSITION_MODE;
+	status.nav_state = inputs.selected && !inputs.failsafe ? EXTERNAL_MODE : POSITION_MODE;
+
+	auto &request = Topic<register_ext_component_request_s>::message;
+
+	if (request.register_mode && request.register_arming_check && request.request_offboard_setpoints) {
+		auto &reply = send<register_ext_component_reply_s>();
+		reply.request_id = request.request_id, reply.success = true;
+		reply.mode_id = EXTERNAL_MODE, reply.arming_check_id = ARMING_CHECK;
+		request = {};
+	}
+
+	if (now > Topic<arming_check_request_s>::message.timestamp + 300000) {
+		++send<arming_check_request_s>().request_id;
+	}
+}
+
+void tick(uint32_t microseconds)
+{
+	now += microseconds;
+	estimate();
+	command();
+
+	if (inputs.sends_rates || now >= px4::ScheduledWorkItem::item->due) {
+		px4::ScheduledWorkItem::item->Run();
+	}
+
+	memcpy(outputs.motors, Topic<actuator_motors_s>::message.control, sizeof outputs.motors);
+	outputs.published = Topic<actuator_motors_s>::message.timestamp == now;
+	outputs.thrust = -Topic<vehicle_thrust_setpoint_s>::message.xyz[2];
+	const auto &reply = Topic<arming_check_reply_s>::message;
+
+	if (reply.registration_id == ARMING_CHECK && reply.request_id == Topic<arming_check_request_s>::message.request_id) {
+		outputs.can_run = reply.can_arm_and_run;
+	}
+
+	const auto &before = Topic<vehicle_control_mode_s>::message;
+	const auto &after = Topic<setpoint_config_s>::message;
+	outputs.claimed = (before.source_id == EXTERNAL_MODE && !before.flag_control_allocation_enabled)
+			  || (after.source_id == EXTERNAL_MODE && after.type == 1 && after.should_apply);
+}
