@@ -1,1 +1,21 @@
 """A small NumPy trainer whose checkpoints codegen exports."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from trainer.settings import Settings
+
+if TYPE_CHECKING:
+    from trainer.sweeps import sweep
+    from trainer.training import train
+
+__all__ = ["Settings", "sweep", "train"]
+
+# Imported on first use, so that `codegen --help` does not wait for NumPy.
+_HOMES = {"sweep": "sweeps", "train": "training"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trainer' has no attribute {name!r}")
+    return getattr(import_module(f"trainer.{_HOMES[name]}"), name)

@@ -1,8 +1,12 @@
+import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+_LINE_SECONDS = 10
 
 
 @contextmanager
@@ -17,3 +21,26 @@ def progress(description: str) -> Iterator[Callable[[int], Callable[[], None]]]:
             return lambda: bar.advance(task)
 
         yield start
+
+
+@contextmanager
+def training_progress() -> Iterator[Callable[[int, dict[str, float]], None]]:
+    """Takes the run's length and each row of its metrics. Off a terminal it prints a line now and then."""
+    console = Console(stderr=True)
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=None)
+        latest, printed = "-", (0, 0.0)
+
+        def show(total: int, row: dict[str, float]) -> None:
+            nonlocal latest, printed
+            steps, seconds = int(row["steps"]), row["seconds"]
+            latest = latest if math.isnan(row["return"]) else f"{row['return']:.1f}"
+            text = f"return {latest}, {steps / max(seconds, 1e-3):,.0f} steps/s"
+            bar.update(task, total=total, completed=steps, description=text)
+            tenth = 10 * steps // total
+            if bar.disable and (tenth > printed[0] or seconds > printed[1] + _LINE_SECONDS):
+                printed = tenth, seconds
+                print(f"step {steps:,} of {total:,}: {text}", file=sys.stderr)
+
+        yield show

@@ -1,0 +1,99 @@
+import gc
+import re
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import codegen
+from codegen.cli.progress import progress, training_progress
+from codegen.cli.reports import Row, print_table
+from codegen.errors import CodegenError
+from trainer.environments import Recipe
+from trainer.environments.quadrotor import Aircraft, load_aircraft
+from trainer.evaluation import Score
+from trainer.folder import RunFolder
+from trainer.settings import SETTINGS, read_settings
+from trainer.sweeps import Run, sweep
+from trainer.training import train
+
+_FIT_TO_FLY = 0.9
+
+
+def run(given: Namespace) -> None:
+    gc.enable()
+    chosen = read_settings(given.settings) if given.settings else {}
+    chosen |= {name: value for name, value in vars(given).items() if name in SETTINGS}
+    aircraft = load_aircraft(given.airframe) if given.airframe else None
+    options = {"airframe": aircraft, "resume": given.resume, "force": given.force}
+    options["init"] = codegen.load(given.init) if given.init else None
+    name = re.sub(r"[^\w.-]+", "-", given.environment)
+    if not given.resume:
+        Recipe(given.environment, aircraft).settings(chosen)  # a mistake is named once, and before any output
+    if aircraft is not None:
+        print_table(_aircraft_rows(aircraft))
+    if given.seeds:
+        if "seed" in given:
+            raise CodegenError("give --seed or --seeds, not both")
+        chosen.pop("seed", None)
+        _sweep(given, given.out or Path("out", name), options | chosen)
+    elif given.jobs or given.scheduler:
+        raise CodegenError("--jobs and --scheduler are for sweeps; give --seeds too")
+    else:
+        _train(given, given.out or Path("out", f"{name}-seed{chosen.get('seed', 0)}"), options | chosen)
+
+
+def _train(given: Namespace, out: Path, options: dict[str, Any]) -> None:
+    folder = RunFolder(out)
+    try:
+        with training_progress() as show:
+            result = train(given.environment, out, report=lambda s, row: show(s.steps, row), **options)
+    except KeyboardInterrupt:
+        if folder.state.exists():
+            print(f"Stopped. The run is kept in {out}; to go on, add --resume", file=sys.stderr)
+        raise
+    last = result.metrics[-1]
+    print_table(
+        [
+            ("Trained", f"{last['steps']:,} steps in {last['seconds']:.1f} s"),
+            ("Evaluation", f"{result.score}, over {result.score.episodes:,} fresh episodes"),
+            ("Wrote", f"{folder.checkpoint}, with the settings, the metrics and a learning curve"),
+            _next_step(result.score, folder),
+        ]
+    )
+
+
+def _sweep(given: Namespace, out: Path, options: dict[str, Any]) -> None:
+    with progress(f"Training {len(given.seeds)} seeds") as start:
+        advance = start(len(given.seeds))
+
+        def report(run: Run) -> None:
+            print(f"seed {run.seed} {'finished' if run.score else 'failed'}", file=sys.stderr)
+            advance()
+
+        where = {"jobs": given.jobs or -1, "scheduler": given.scheduler}
+        runs = sweep(given.environment, out, given.seeds, report=report, **where | options)
+    best, folder = runs[0], RunFolder(runs[0].folder)
+    if best.score is None:
+        raise CodegenError(f"every run failed; seed {best.seed}: {best.error}")
+    rows = [(f"Seed {run.seed}", str(run.score or f"failed: {run.error}")) for run in runs]
+    print_table([*rows, ("Best", str(folder.checkpoint)), _next_step(best.score, folder)])
+
+
+def _next_step(score: Score, folder: RunFolder) -> Row:
+    if score.success is not None and score.success < _FIT_TO_FLY:
+        return "Do not fly it", f"under {_FIT_TO_FLY:.0%} of its episodes succeed; try more --steps"
+    return "Next", f"codegen export {shlex.quote(str(folder.checkpoint))}"
+
+
+def _aircraft_rows(aircraft: Aircraft) -> list[Row]:
+    frame = aircraft.airframe
+    if aircraft.family:
+        return [("Airframe", "a new one in each episode, from 20 g to 5 kg")]
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in vars(aircraft.uncertainty).items())
+    return [
+        ("Airframe", f"{frame.name}: {frame.mass:g} kg, thrust to weight {frame.thrust_to_weight:.2f}"),
+        *(("Assumed", assumption) for assumption in aircraft.assumed),
+        ("Uncertainty", shares),
+    ]

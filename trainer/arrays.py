@@ -1,0 +1,96 @@
+"""Arrays on the CPU or on a GPU.
+
+NumPy's functions accept CuPy's arrays, so only code that creates an array needs to know the device.
+"""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from codegen.errors import CodegenError
+from codegen.extras import require_extra
+
+Array = NDArray[Any]
+
+
+class Device:
+    def __init__(self, name: str = "cpu") -> None:
+        self.xp: Any = np if name == "cpu" else _cupy()
+
+    def put(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> Array:
+        """A copy on this device."""
+        result: Array = self.xp.array(np.asarray(values), dtype=dtype, order="C")
+        return result
+
+    def zeros(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        result: Array = self.xp.zeros(shape, dtype)
+        return result
+
+    def generator(self, *key: int) -> np.random.Generator:
+        """Seeded by a count, so that a run can be resumed without storing any generator."""
+        result: np.random.Generator = self.xp.random.default_rng(np.random.SeedSequence(key))
+        return result
+
+
+CPU = Device()
+
+
+def on_host(array: Any) -> Array:
+    return np.asarray(array) if isinstance(array, np.ndarray | np.generic) else np.asarray(array.get())
+
+
+def _cupy() -> Any:
+    require_extra("cuda", "training on a GPU", "cupy")
+    try:
+        cupy = import_module("cupy")
+        cupy.zeros(1)
+    except (ImportError, RuntimeError) as error:
+        raise CodegenError(f"CuPy cannot use a GPU here: {error}") from None
+    return cupy
+
+
+class Scratch:
+    """Named buffers. Each is allocated once, at the largest size asked for, and then holds `fill`."""
+
+    def __init__(self, device: Device, dtype: DTypeLike = np.float32) -> None:
+        self._device, self._dtype = device, dtype
+        self._storage: dict[str, Array] = {}
+        self._views: dict[tuple[str, tuple[int, ...]], Array] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...], fill: float = 0) -> Array:
+        view = self._views.get((name, shape))
+        if view is None:
+            size = math.prod(shape)
+            if name not in self._storage or self._storage[name].size < size:
+                self._storage[name] = self._device.xp.full(size, fill, self._dtype)
+                self._views.clear()
+            view = self._views[name, shape] = self._storage[name][:size].reshape(shape)
+        return view
+
+
+class Draws:
+    """Random columns, one for each environment. Drawing in bulk costs far less than at every step.
+
+    Each call slides a window one column along a table, so no environment meets a column twice.
+    """
+
+    saved = ("calls",)
+    _SLIDE = 512
+
+    def __init__(
+        self, draw: Callable[[np.random.Generator, int], Array], count: int, device: Device, *key: int
+    ) -> None:
+        self._draw, self._count, self._device, self._key = draw, count, device, key
+        self.calls, self._drawn = 0, -1
+
+    def __call__(self) -> Array:
+        number, first = divmod(self.calls, self._SLIDE)
+        if number != self._drawn:
+            columns = self._draw(CPU.generator(*self._key, number), self._count + self._SLIDE)
+            self._table, self._drawn = self._device.put(columns), number
+        self.calls += 1
+        return self._table[:, first : first + self._count]

@@ -1,0 +1,83 @@
+"""What the trainer needs of an environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from codegen.model import Airframe, Standardize
+from trainer.arrays import Array, Device
+from trainer.mirrors import Symmetry
+from trainer.settings import Settings
+
+
+class Outcome(NamedTuple):
+    """Of one step, for each environment. `truncated` is for time limits of the environment's own."""
+
+    rewards: Array
+    terminated: Array
+    truncated: Array | None = None
+
+
+class Environment(ABC):
+    """Many environments side by side. Arrays are [features, environments], in the task's own units.
+
+    An episode goes on until `reset`, so what is observed after its last step is its true last observation.
+    With several agents, observations and actions hold one equal slice for each.
+    """
+
+    name: str = "environment"
+    scopes: ClassVar[tuple[str, ...]] = ()  # the groups of settings that it reads
+    saved: ClassVar[tuple[str, ...]] = ()  # the attributes that change as it runs, for resuming
+    agents = 1
+    step_limit = 1000
+    evaluation_episodes = 256
+    control_hz: float | None = None
+    action_meaning = ""
+    observation_string = ""
+    airframe: Airframe | None = None
+    symmetries: Sequence[Symmetry] = ()
+    resting_action: Array | None = None  # where a new policy's actions are centred
+    # Without these two, the trainer keeps running statistics.
+    observation_scaling: Standardize | None = None
+    privileged_scaling: Standardize | None = None
+
+    def __init__(self, settings: Settings, low: Sequence[float], high: Sequence[float]) -> None:
+        self.settings, self.count, self.device = settings, settings.environments, Device(settings.device)
+        self.action_low, self.action_high = np.array(low, np.float32), np.array(high, np.float32)
+        self._low, self._high = (
+            self.device.put(np.repeat(bound[:, None], self.count, 1))
+            for bound in (self.action_low, self.action_high)
+        )
+
+    @classmethod
+    def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that suit this task better than the defaults, given those that the user chose."""
+        return {}
+
+    def step(self, actions: Array) -> Outcome:
+        return self.advance(np.minimum(np.maximum(actions, self._low), self._high))
+
+    @abstractmethod
+    def advance(self, actions: Array) -> Outcome:
+        """One step, with actions that lie within the bounds."""
+
+    @abstractmethod
+    def reset(self, which: Array) -> None:
+        """Starts an episode, with parameters of its own, wherever `which` is true."""
+
+    @abstractmethod
+    def observe(self) -> Array:
+        """What the policy sees. The array may be overwritten by the next call."""
+
+    def observe_privileged(self) -> Array:
+        """What the critic sees."""
+        return self.observe()
+
+    def errors(self) -> Array | None:
+        """For tasks that have a target: each environment's distance from it."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Frees whatever the environments hold outside Python."""

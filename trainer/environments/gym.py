@@ -1,0 +1,114 @@
+"""Gymnasium environments with Box spaces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import NormalizeObservation
+
+from codegen.errors import CodegenError
+from trainer.arrays import CPU, Array
+from trainer.environments.base import Environment, Outcome
+from trainer.settings import Settings
+
+Single = gymnasium.Env[Any, Any]
+
+
+def registered(name: str) -> Callable[[], Single]:
+    def make() -> Single:
+        try:
+            return gymnasium.make(name)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise CodegenError(f"Gymnasium cannot make it: {error}") from None
+
+    return make
+
+
+class Gym(Environment):
+    """Steps single environments in turn and resets them itself, so no autoreset hides a last observation.
+
+    Their insides cannot be stored. A run resumes by replaying each running episode from its seed.
+    """
+
+    saved = ("episodes", "lengths", "taken")
+    evaluation_episodes = 16
+
+    def __init__(self, settings: Settings, make: Callable[[], object], name: str) -> None:
+        if settings.device != "cpu":
+            raise CodegenError("Gymnasium environments run on the CPU; leave out --device")
+        first = _supported(make())
+        self._singles = [first, *(_supported(make()) for _ in range(settings.environments - 1))]
+        if len({id(single.unwrapped) for single in self._singles}) < len(self._singles):
+            raise CodegenError("the factory must make a new environment at each call")
+        space = self._action_space = _box(first.action_space, "action")
+        super().__init__(settings, space.low.ravel().tolist(), space.high.ravel().tolist())
+        self.name, self.action_meaning = name, f"the action of {name}"
+        self.step_limit = (first.spec and first.spec.max_episode_steps) or self.step_limit
+        dt = getattr(first.unwrapped, "dt", None)
+        self.control_hz = round(1 / float(dt), 6) if isinstance(dt, float | np.floating) and dt > 0 else None
+        self._observations = CPU.zeros(_box(first.observation_space, "observation").low.size, self.count)
+        self.episodes, self.lengths = np.zeros((2, self.count), np.int64)
+        self.taken = CPU.zeros(self.count, 1, space.low.size)
+
+    def reset(self, which: Array) -> None:
+        self.episodes[which] += 1
+        self.lengths[which] = 0
+        for index in np.flatnonzero(which).tolist():
+            self._begin(index)
+
+    def advance(self, actions: Array) -> Outcome:
+        if self.lengths.max() == self.taken.shape[1]:
+            self.taken = np.concatenate([self.taken, np.zeros_like(self.taken)], 1)
+        self.taken[np.arange(self.count), self.lengths] = actions.T
+        self.lengths += 1
+        rewards, terminated, truncated = zip(*map(self._act, range(self.count), actions.T), strict=True)
+        return Outcome(CPU.put(rewards).ravel(), np.array(terminated, bool), np.array(truncated, bool))
+
+    def observe(self) -> Array:
+        return self._observations
+
+    def restored(self) -> None:
+        for index, length in enumerate(self.lengths):
+            self._begin(index)
+            for action in self.taken[index, :length]:
+                self._act(index, action)
+
+    def close(self) -> None:
+        for single in self._singles:
+            single.close()
+
+    def _begin(self, index: int) -> None:
+        seed = np.random.SeedSequence([self.settings.seed, index, self.episodes[index]]).generate_state(1)
+        self._observations[:, index] = np.ravel(self._singles[index].reset(seed=int(seed[0]))[0])
+
+    def _act(self, index: int, action: Array) -> tuple[Any, bool, bool]:
+        space = self._action_space
+        outcome = self._singles[index].step(action.astype(space.dtype).reshape(space.shape))
+        self._observations[:, index] = np.ravel(outcome[0])
+        return outcome[1:4]
+
+
+def _supported(made: object) -> Single:
+    if not isinstance(made, gymnasium.Env):
+        raise CodegenError(f"the factory must return one Gymnasium environment, not a {type(made).__name__}")
+    layer = made
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, NormalizeObservation):
+            raise CodegenError(
+                "NormalizeObservation's statistics would be missing from the checkpoint; remove that wrapper,"
+                " since the trainer normalises by itself"
+            )
+        layer = layer.env
+    return made
+
+
+def _box(space: gymnasium.Space[Any], role: str) -> Box:
+    if not isinstance(space, Box):
+        raise CodegenError(f"its {role} space is {type(space).__name__}, and only Box spaces are supported")
+    if len(space.shape) > 2:
+        raise CodegenError(f"its {role} is an image of shape {space.shape}, and only vectors are supported")
+    if role == "action" and space.low.dtype.kind != "f":
+        raise CodegenError(f"its actions are of type {space.dtype}, and only continuous ones are supported")
+    return space

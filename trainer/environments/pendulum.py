@@ -1,0 +1,67 @@
+"""Swing a pendulum up and hold it, as in Gymnasium's Pendulum-v1."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from codegen.model import Standardize
+from trainer.arrays import Array, Draws
+from trainer.environments.base import Environment, Outcome
+from trainer.mirrors import Mirror, Symmetry
+from trainer.settings import Settings
+
+DT = 0.05
+MAX_TORQUE = 2.0
+MAX_SPEED = 8.0
+FROM_GRAVITY = 15.0  # 3 g / 2 l
+FROM_TORQUE = 3.0  # 3 / m l^2
+
+_SIDEWAYS = Mirror.flipping(1, -1, -1)
+_SMALL = {"hidden": (32, 32), "critic_hidden": (32, 32), "discount": 0.95}
+_PPO = {"environments": 128, "rollout_steps": 16, "epochs": 4, "learning_rate": 0.01, "gae_lambda": 0.9}
+_SAC = {"environments": 16, "batch": 128, "learning_rate": 0.01, "random_steps": 256, "target_rate": 0.1}
+
+
+class Pendulum(Environment):
+    name = "pendulum"
+    saved = ("state", "starts")
+    step_limit = 200
+    control_hz = 1 / DT
+    action_meaning = "torque in N m"
+    symmetries = (Symmetry(_SIDEWAYS, _SIDEWAYS, Mirror.flipping(-1)),)
+    observation_scaling = privileged_scaling = Standardize(np.zeros(3), np.array([1, 1, 0.25]))
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, [-MAX_TORQUE], [MAX_TORQUE])
+        self.state = self.device.zeros(4, self.count)  # cosine, sine, speed, angle
+        self.starts = Draws(_starts, self.count, self.device, settings.seed, 1)
+        self._never = self.device.zeros(self.count, dtype=bool)
+
+    @classmethod
+    def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        if chosen.get("algorithm") == "sac":
+            return _SMALL | _SAC | {"steps": 16_000}
+        return _SMALL | _PPO | {"steps": 160_000, "initial_std": 0.5}
+
+    def reset(self, which: Array) -> None:
+        np.copyto(self.state, self.starts(), where=which)
+
+    def advance(self, actions: Array) -> Outcome:
+        (cosine, sine, speed, angle), torque = self.state, actions[0]
+        rewards = -0.1 * speed * speed - 0.001 * torque * torque - angle * angle
+        speed += FROM_GRAVITY * DT * sine + FROM_TORQUE * DT * torque
+        np.minimum(np.maximum(speed, -MAX_SPEED), MAX_SPEED, out=speed)
+        angle += DT * speed
+        angle -= 2 * np.pi * np.rint(angle / (2 * np.pi))
+        np.cos(angle, out=cosine)
+        np.sin(angle, out=sine)
+        return Outcome(rewards, self._never)
+
+    def observe(self) -> Array:
+        return self.state[:3]
+
+
+def _starts(rng: np.random.Generator, count: int) -> Array:
+    angle = rng.uniform(-np.pi, np.pi, count)
+    return np.stack([np.cos(angle), np.sin(angle), rng.uniform(-1, 1, count), angle])

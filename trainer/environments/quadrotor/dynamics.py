@@ -1,0 +1,119 @@
+"""The rigid body and its rotors: the "Learning to Fly" model, one Runge-Kutta step at a time.
+
+NumPy's cost is in its calls, not in the sums. The equations are polynomials, so each stage is written as
+one table of products and one matrix product. The rotors drive the attitude, and both drive the
+translation, so the three are solved in turn.
+"""
+
+import numpy as np
+
+from codegen.model.airframe import GRAVITY, Airframe
+from trainer.arrays import Array, Device
+from trainer.environments.quadrotor.state import State
+
+_STAGE_TIMES = (0.5, 0.5, 1.0)
+_STAGE_WEIGHTS = np.array([1, 2, 2, 1]) / 6
+
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(2, 0, 1)  # (a x b)[i] = [i, j, k] a[j] b[k]
+_PRODUCT = np.zeros((4, 4, 4))  # likewise, for quaternions
+_PRODUCT[:, 0] = _PRODUCT[:, :, 0] = np.eye(4)
+_PRODUCT[0, 1:, 1:] = -np.eye(3)
+_PRODUCT[1:, 1:, 1:] = _CROSS
+# R v is q v q*, so each entry of R is a sum over q[a] q[b].
+ROTATION = np.einsum("imb,maj,b->ijab", _PRODUCT, _PRODUCT, [1, -1, -1, -1])[1:, 1:].reshape(9, 16)
+
+
+def lag_left(share: Array) -> Array:
+    """How much of a first-order lag each stage sees, and the step leaves. `share` is dt over tau."""
+    stages = [np.ones_like(share)]
+    for time in _STAGE_TIMES:
+        stages.append(1 - time * share * stages[-1])
+    return np.stack([*stages, 1 - share * (_STAGE_WEIGHTS @ np.stack(stages))])
+
+
+def mixing(airframe: Airframe) -> Array:
+    """From the rotors' thrusts to the lift and the three angular accelerations."""
+    x, y = airframe.rotor_positions.T
+    wrench = np.stack([np.ones(4), y, -x, airframe.torque_constant * airframe.rotor_directions])
+    result: Array = wrench / np.array([airframe.mass, *airframe.inertia])[:, None]
+    return result
+
+
+class Dynamics:
+    def __init__(self, airframe: Airframe, dt: float, device: Device, count: int) -> None:
+        self._dt, self._curve = dt, airframe.thrust_curve.tolist()
+        self._mixing, self._rotation = device.put(mixing(airframe)), device.put(ROTATION)
+        stages, whole = _attitude_matrices(airframe.inertia, dt)
+        self._stages, self._whole = [device.put(stage) for stage in stages], device.put(whole)
+        self._translation = device.put(_translation_matrix(dt))
+        self._sum = device.put(np.ones(4))
+
+        # At each stage: rates and quaternion at the step's start, angular accelerations, products.
+        self._terms = device.zeros(4, 7 + 3 + 3 * 7, count)
+        self._products = [terms[10:].reshape(3, 7, count) for terms in self._terms]
+        self._attitudes = device.zeros(4, 7, count)
+        # At each stage, the lift times x and y times the quaternion; the lifts; velocity; drift; 1.
+        self._pushes = device.zeros(32 + 4 + 3 + 3 + 1, count)
+        self._pushes[-1] = 1
+        self._tilts = self._pushes[:32].reshape(4, 2, 4, count)
+
+    def advance(self, state: State, setpoints: Array) -> None:
+        wrench = self._spin(state, setpoints)
+        self._turn(state, wrench[:, 1:])
+        self._move(state, wrench[:, 0])
+
+    def _spin(self, state: State, setpoints: Array) -> Array:
+        lag = state.rotors - setpoints
+        below = np.minimum(lag, 0)
+        speeds = below * state.rise[:, None]
+        speeds += (lag - below) * state.fall[:, None]
+        speeds += setpoints
+        state.rotors[:], speeds = speeds[4], speeds[:4]
+        constant, linear, square = self._curve
+        wrench: Array = self._mixing @ (((square * speeds + linear) * speeds + constant) * state.gains)
+        wrench *= state.response
+        return wrench
+
+    def _turn(self, state: State, accelerations: Array) -> None:
+        attitude, terms, attitudes = state.between("rates", "quaternion"), self._terms, self._attitudes
+        terms[:, :7] = attitudes[0] = attitude
+        terms[:, 7:10] = accelerations
+        for stage, now in enumerate(attitudes):
+            np.multiply(now[:3, None], now, out=self._products[stage])
+            if stage < 3:
+                np.matmul(self._stages[stage], terms[stage], out=attitudes[stage + 1])
+        np.matmul(self._whole, terms.reshape(-1, terms.shape[2]), out=attitude)
+        q = state.quaternion
+        q /= np.sqrt(self._sum @ (q * q))
+        np.matmul(self._rotation, (q[:, None] * q).reshape(16, -1), out=state.rotation)
+
+    def _move(self, state: State, lifts: Array) -> None:
+        q, pushes = self._attitudes[:, 3:], self._pushes
+        np.multiply((q[:, 1:3] * lifts[:, None])[:, :, None], q[:, None], out=self._tilts)
+        pushes[32:36], pushes[36:39], pushes[39:42] = lifts, state.velocity, state.drift
+        motion = state.between("position", "velocity")
+        motion += self._translation @ pushes
+
+
+def _attitude_matrices(inertia: Array, dt: float) -> tuple[list[Array], Array]:
+    """From a stage's terms to the next stage's attitude, and from all stages' terms to the step's."""
+    products = np.zeros((7, 3, 7))
+    products[:3, :, :3] = -_CROSS * inertia / inertia[:, None, None]
+    products[3:, :, 3:] = 0.5 * _PRODUCT[:, :, 1:].transpose(0, 2, 1)
+    slope = np.hstack([np.zeros((7, 7)), np.eye(7, 3), products.reshape(7, -1)])
+    stages = [np.eye(*slope.shape) + time * dt * slope for time in _STAGE_TIMES]
+    whole = np.kron(dt * _STAGE_WEIGHTS, slope)
+    return stages, whole + np.eye(*whole.shape)
+
+
+def _translation_matrix(dt: float) -> Array:
+    """From the pushes to the step's change of position and velocity."""
+    # The body's z axis is (2 xz + 2 wy, 2 yz - 2 wx, 1 - 2 xx - 2 yy).
+    tilt = 2 * np.array([[0, 0, 0, 1, 1, 0, 0, 0], [-1, 0, 0, 0, 0, 0, 0, 1], [0, -1, 0, 0, 0, 0, -1, 0]])
+    up = np.array([[0], [0], [1]])
+
+    def integrated(weights: Array, velocity: float) -> Array:
+        steady = weights.sum() * np.hstack([np.eye(3), -GRAVITY * up])
+        return np.hstack([np.kron(weights, tilt), np.kron(weights, up), velocity * np.eye(3), steady])
+
+    return np.vstack([integrated(dt**2 / 6 * np.array([1, 1, 1, 0]), dt), integrated(dt * _STAGE_WEIGHTS, 0)])

@@ -1,0 +1,52 @@
+"""All that differs between quadrotors, as the rows of one array, so that a reset is one masked copy."""
+
+from trainer.arrays import Array, Device
+
+
+class State:
+    """SI units; z is up. Position and velocity are errors: the aircraft's minus the target's."""
+
+    position: Array
+    velocity: Array
+    rates: Array
+    quaternion: Array  # w first, body to world
+    action_change: Array
+    rotation: Array  # row by row
+    rotors: Array  # speeds, from 0 to 1
+    actions: Array  # past commands, newest first
+    past_rates: Array  # newest first
+    body_target: Array
+    body_velocity: Array
+    body_gravity: Array
+    drift: Array  # what accelerates the errors besides thrust and gravity: wind, and the target's turns
+    # The episode's parameters. The first three are factors on the airframe's nominal values.
+    response: Array  # of the lift, and of the three angular accelerations, to the rotors' thrusts
+    gains: Array  # of each rotor
+    motor_times: Array  # rising and falling
+    delay: Array  # in steps
+    delay_weights: Array  # of the past commands, in what reaches the motors
+    rise: Array  # the share of a rotor's lag that is left at each Runge-Kutta stage, and after the step
+    fall: Array
+    noise: Array
+    wind: Array
+    path_peak: Array  # the target's acceleration on each axis is peak * sin(phase)
+    path_phase: Array
+    path_turn: Array  # of the phase in a step
+
+    def __init__(self, device: Device, count: int, actions: int, past_rates: int, delays: int) -> None:
+        sizes = dict.fromkeys(State.__annotations__, 3) | {
+            **dict.fromkeys(("quaternion", "action_change", "rotors", "response", "gains"), 4),
+            **{"rotation": 9, "motor_times": 2, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
+            **{"actions": 4 * actions, "past_rates": 3 * past_rates, "delay_weights": delays},
+        }
+        self.lengths = (actions, past_rates, delays)
+        self.all = device.zeros(sum(sizes.values()), count)
+        self.rows: dict[str, range] = {}
+        first = 0
+        for name, size in sizes.items():
+            self.rows[name] = range(first, first + size)
+            setattr(self, name, self.all[first : first + size])
+            first += size
+
+    def between(self, first: str, last: str) -> Array:
+        return self.all[self.rows[first].start : self.rows[last].stop]

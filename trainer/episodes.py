@@ -1,0 +1,73 @@
+"""Episodes: the step limit, actions scaled from [-1, 1], and statistics."""
+
+import math
+
+import numpy as np
+
+from codegen.model import Clip, Rescale
+from trainer.arrays import CPU, Array, on_host
+from trainer.environments import Environment
+
+
+def action_ends(environment: Environment) -> tuple[Clip, Rescale]:
+    """From a network's output to the environment's units. Actions that lack a bound are not scaled."""
+    low, high = (bound.astype(np.float64) for bound in (environment.action_low, environment.action_high))
+    # Gymnasium also writes "no bound" as the largest float.
+    spanned = (np.maximum(np.abs(low), np.abs(high)) < 1e30) & (low < high)
+    inner_low, inner_high = np.where(spanned, low, -1), np.where(spanned, high, 1)
+    clip = Clip(np.where(spanned, -1, low), np.where(spanned, 1, high))
+    return clip, Rescale((inner_high - inner_low) / 2, (inner_high + inner_low) / 2)
+
+
+class Episodes:
+    """Call `step`, read the true last observations, then call `restart`.
+
+    With `stagger`, each environment's first episode is cut short at random, so that they do not all end at
+    once. Episodes cut in that way are left out of the statistics.
+    """
+
+    saved = ("environment", "running", "ended", "totals")
+
+    def __init__(self, environment: Environment, step_limit: int = 0, *, stagger: bool = True) -> None:
+        self.environment, self.step_limit = environment, step_limit or environment.step_limit
+        device, count = environment.device, environment.count
+        rescale = action_ends(environment)[1]
+        self._scale, self._offset = (device.put(array[:, None]) for array in (rescale.scale, rescale.offset))
+        self._scaled = (rescale.scale != 1).any() or rescale.offset.any()
+        # Of each running episode: 1, its return, its length, and the steps that it was docked.
+        self.running, self.totals = device.zeros(4, count), device.zeros(3, count)
+        self.running[0] = 1
+        if stagger:
+            rng = CPU.generator(environment.settings.seed, 3)
+            self.running[3] = device.put(rng.permutation(count) * self.step_limit // count)
+        self.ended = ~device.zeros(count, dtype=bool)
+        environment.reset(self.ended)
+
+    def step(self, actions: Array, *, cut: bool = False) -> tuple[Array, Array, Array]:
+        """Rewards, terminated and truncated. `cut` truncates every episode."""
+        rewards, terminated, timed_out = self.environment.step(
+            actions * self._scale + self._offset if self._scaled else actions
+        )
+        _, returns, lengths, docked = self.running
+        returns += rewards
+        lengths += 1
+        truncated = lengths + docked >= (0 if cut else self.step_limit)
+        if timed_out is not None:
+            truncated |= timed_out
+        self.totals += self.running[:3] * (terminated | (truncated & (docked == 0)))
+        self.ended = terminated | truncated
+        return rewards, terminated, truncated & ~terminated
+
+    def restart(self) -> None:
+        self.running[1:] *= ~self.ended
+        self.environment.reset(self.ended)
+
+    def statistics(self) -> dict[str, float]:
+        """Of the episodes that have ended since the last call."""
+        count, returns, lengths = on_host(self.totals.sum(1)).tolist()
+        self.totals[:] = 0
+        return {
+            "episodes": count,
+            "return": returns / (count or math.nan),
+            "length": lengths / (count or math.nan),
+        }

@@ -1,0 +1,82 @@
+"""From a finished policy back to an actor that can be trained."""
+
+from typing import Any
+
+import numpy as np
+
+from codegen.errors import CodegenError
+from codegen.model import (
+    Activation,
+    Dense,
+    Layer,
+    MultiAgent,
+    Policy,
+    Rescale,
+    SampleAndSquash,
+    Sequential,
+    TD3Sampling,
+)
+from codegen.model.algebra import clip_after, fold_backward
+from codegen.model.observation import observation_string
+from trainer.environments import Environment
+from trainer.episodes import action_ends
+
+
+def fine_tuning_presets(policy: Policy, applicable: list[str]) -> dict[str, Any]:
+    """Gentle steps, after the new critic has caught up, on the observation that the policy knows."""
+    presets: dict[str, Any] = {"learning_rate": 3e-4, "initial_std": 0.1, "critic_warmup": 20}
+    presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}
+    return {name: value for name, value in presets.items() if value and name in applicable}
+
+
+def trainable(policy: Policy, environment: Environment) -> Layer:
+    """An actor with the policy's actions, once the trainer's own clip and scale follow it."""
+    _require_match(policy, environment)
+    *leaves, (last, agents) = policy.actor.leaves()
+    if any(count != agents for _, count in leaves):
+        raise CodegenError("only part of the policy is shared between agents, which the trainer cannot learn")
+    layers = [*(leaf for leaf, _ in leaves), last]
+    if environment.settings.algorithm == "sac":
+        if not isinstance(layers.pop(), SampleAndSquash):
+            raise CodegenError("SAC fine-tunes only a policy that SAC trained; use PPO")
+    elif isinstance(last, TD3Sampling):
+        layers.pop()
+    elif isinstance(last, SampleAndSquash) and _is_linear(layers[-2]):
+        weights, biases = (array[: last.size] for array in layers[-2].parameters.values())
+        layers[-2:] = [Dense(weights, biases, Activation.TANH)]
+
+    clip, wanted = action_ends(environment)
+    own = policy.action_scale or Rescale(np.ones(policy.output_size), np.zeros(policy.output_size))
+    change = Rescale(own.scale / wanted.scale, (own.offset - wanted.offset) / wanted.scale)
+    if policy.action_clip is not None:
+        bounds = clip_after(policy.action_clip, change)
+        if not np.allclose([bounds.low, bounds.high], [clip.low, clip.high], atol=1e-5):
+            raise CodegenError("the policy clips its actions to other bounds than the environment's")
+    if not np.allclose([change.scale - 1, change.offset], 0, atol=1e-6):
+        if not (isinstance(last, Dense) and _is_linear(last) and agents == 1):
+            raise CodegenError("the policy's actions span another range than the environment's")
+        layers[-1] = fold_backward(last, change)
+    return Sequential(layers) if agents == 1 else MultiAgent(Sequential(layers), agents)
+
+
+def _is_linear(layer: Layer) -> bool:
+    return isinstance(layer, Dense) and layer.activation is Activation.IDENTITY
+
+
+def _require_match(policy: Policy, environment: Environment) -> None:
+    sizes = len(environment.observe()), len(environment.action_low)
+    if (policy.input_size, policy.output_size) != sizes:
+        raise CodegenError(
+            f"the policy maps {policy.input_size} values to {policy.output_size},"
+            f" but {environment.name} needs {sizes[0]} to {sizes[1]}"
+        )
+    if policy.observation_clip is not None:
+        raise CodegenError("the policy clips its observations, which the trainer cannot learn through")
+    meanings = [m if environment.scopes else "" for m in (policy.action_meaning, environment.action_meaning)]
+    for what, theirs, ours in (
+        ("observation", observation_string(policy), environment.observation_string),
+        ("control rate", policy.control_hz, environment.control_hz),
+        ("action", *meanings),
+    ):
+        if theirs and ours and theirs != ours:
+            raise CodegenError(f"the policy's {what} is {theirs!r}, but {environment.name}'s is {ours!r}")

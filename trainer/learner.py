@@ -1,0 +1,57 @@
+"""What the learning algorithms share."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from codegen.model import Layer
+from trainer.arrays import Array, on_host
+from trainer.environments import Environment
+from trainer.episodes import Episodes
+from trainer.nn import Network
+from trainer.optimisers import Adam
+
+
+class Learner(ABC):
+    """Its settings are the environment's."""
+
+    saved: ClassVar[tuple[str, ...]] = ("steps", "optimisers", "networks", "reward_squares", "reward_batches")
+    actor: Network
+    episodes: Episodes
+
+    def __init__(self, environment: Environment, networks: list[Network]) -> None:
+        self.environment, self.settings, self.networks = environment, environment.settings, networks
+        options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
+        self.optimisers = [Adam(network, betas=(0.9, 0.99), **options) for network in networks]
+        self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0
+
+    @property
+    def finished(self) -> bool:
+        return self.steps >= self.settings.steps
+
+    def iterate(self) -> dict[str, float]:
+        """Collects some steps and learns from them. Returns the metrics."""
+        for optimiser in self.optimisers:
+            optimiser.rate = self.settings.learning_rate * max(1 - self.steps / self.settings.steps, 0)
+        with np.errstate(all="ignore"):  # divergence is reported from its results
+            metrics = self._iterate()
+        return {"steps": self.steps, **self.episodes.statistics(), **metrics}
+
+    @abstractmethod
+    def _iterate(self) -> dict[str, float]: ...
+
+    def act(self, observations: Array, memory: Array) -> Array:
+        """One step without exploration, before the clip and the scale."""
+        return self.actor.step(observations, memory)
+
+    def layers(self) -> Layer:
+        """What `act` does, frozen."""
+        return self.actor.frozen()
+
+    def usual_reward(self, rewards: Array) -> float:
+        """The root mean square of all rewards so far. In this unit, one set of settings suits any task."""
+        self.reward_batches += 1
+        self.reward_squares += float(on_host((rewards.astype(np.float64) ** 2).mean()))
+        return math.sqrt(self.reward_squares / self.reward_batches) or 1.0

@@ -1,0 +1,221 @@
+"""A tree of layers, made trainable."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+
+import numpy as np
+
+import codegen
+from codegen.errors import CodegenError
+from codegen.model import GRU, MLP, Activation, Dense, Layer, MultiAgent, Sequential, Standardize
+from codegen.model.containers import walk, with_leaves
+from trainer.arrays import CPU, Array, Device, on_host
+from trainer.mirrors import Mirror
+from trainer.nn.dense_stage import DenseStage
+from trainer.nn.gru_stage import GRUStage
+from trainer.nn.stage import Stage, Tape
+from trainer.nn.standardize_stage import StandardizeStage
+
+_STAGES: dict[type, type[Stage]] = {Dense: DenseStage, GRU: GRUStage, Standardize: StandardizeStage}
+
+
+class Network:
+    """Maps [steps, inputs, batch] to [steps, outputs, batch]. With the batch last, small layers run fastest.
+
+    `parameters` and `gradient` are flat vectors, so one call adds, copies, scales or compares all of them.
+    `log_std` is learned if the last MLP has one, or if `std` is given.
+    """
+
+    saved = ("parameters", "stages")
+
+    def __init__(
+        self, layers: Layer, *, std: float | None = None, device: Device = CPU, dtype: type = np.float32
+    ) -> None:
+        self.layers, self.device = layers, device
+        self.stages = [_stage(leaf, agents, device, dtype) for leaf, agents in layers.leaves()]
+        self._tapes, self._scratch = ([Tape(device, dtype) for _ in self.stages] for _ in range(2))
+        self._mirrors: list[tuple[Array, Array]] = []
+
+        arrays = [getattr(stage.layer, name) for stage in self.stages for name in stage.learned]
+        stored = [n.log_std for n in walk(layers) if isinstance(n, MLP) and n.log_std is not None]
+        size = self.stages[-1].layer.output_size
+        log_std = np.full(size, np.log(std)) if std else stored[-1] if stored else np.zeros(0)
+        self.parameters = device.put(np.concatenate([a.ravel() for a in (*arrays, log_std)]), dtype)
+        self.gradient, self._latest = np.zeros_like(self.parameters), np.zeros_like(self.parameters)
+        first = 0
+        for stage in self.stages:
+            for name in stage.learned:
+                array = getattr(stage.layer, name)
+                for views, flat in ((stage.parameters, self.parameters), (stage.gradients, self._latest)):
+                    views[name] = flat[first : first + array.size].reshape(len(array), -1)
+                first += array.size
+        self.log_std, self.log_std_gradient = self.parameters[first:], self.gradient[first:]
+
+        ends = np.cumsum([stage.memory_size for stage in self.stages]).tolist()
+        self._memory_rows = [
+            slice(end - s.memory_size, end) for s, end in zip(self.stages, ends, strict=True)
+        ]
+        self.recurrent, self._inputs = ends[-1] > 0, layers.input_size
+        self._first_learned = next((i for i, stage in enumerate(self.stages) if stage.learned), 0)
+
+    def memory(self, batch: int) -> Array:
+        """The recurrent state at the start of an episode: [values, batch]."""
+        memory = self.device.zeros(self._memory_rows[-1].stop, batch, dtype=self.parameters.dtype)
+        for stage, rows in zip(self.stages, self._memory_rows, strict=True):
+            if stage.memory_size:
+                memory[rows].reshape(stage.agents, -1, batch)[:] = stage.parameters["initial_hidden_state"]
+        return memory
+
+    def evaluate(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
+        """Keeps nothing for `backward`. It advances `memory`, and starts from reset without one.
+
+        Where `resets` [steps, batch] is true, the memory is reset before that step.
+        """
+        return self._run(x, self._scratch, memory, resets).copy()
+
+    def step(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
+        """`evaluate` for one step: [inputs, batch] to [outputs, batch]."""
+        result: Array = self.evaluate(x[None], memory, resets if resets is None else resets[None])[0]
+        return result
+
+    def forward(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
+        """Like `evaluate`, but it leaves `memory` as it was. Do not change `x` before `backward`."""
+        return self._run(x, self._tapes, memory if memory is None else memory.copy(), resets).copy()
+
+    def backward(self, dy: Array, *, to_input: bool = False, to_parameters: bool = True) -> Array | None:
+        """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
+        steps, _, batch = dy.shape
+        dy = dy.astype(self.parameters.dtype, order="C")
+        first = 0 if to_input else self._first_learned
+        for index in reversed(range(first, len(self.stages))):
+            stage, tape = self.stages[index], self._tapes[index]
+            dy = stage.backward(dy.reshape(tape.y.shape), tape, to_input or index > first, to_parameters)
+        if to_parameters:
+            self.gradient += self._latest
+        return dy.reshape(steps, -1, batch).copy() if to_input else None
+
+    def _run(self, x: Array, tapes: list[Tape], memory: Array | None, resets: Array | None) -> Array:
+        if x.ndim != 3 or x.shape[1] != self._inputs:
+            raise CodegenError(f"the input is {list(x.shape)}, not [steps, {self._inputs}, batch]")
+        steps, _, batch = x.shape
+        if self.recurrent:
+            resets = self.device.zeros(steps, batch, dtype=bool) if resets is None else resets.copy()
+            if memory is None:
+                memory, resets[0] = self.memory(batch), True
+            for stage, tape, rows in zip(self.stages, tapes, self._memory_rows, strict=True):
+                if stage.memory_size:
+                    tape.memory, tape.resets = memory[rows], resets
+        agents, time = 0, (steps,) if steps > 1 or self.recurrent else ()
+        for stage, tape in zip(self.stages, tapes, strict=True):
+            if stage.agents != agents:  # each agent's slice gets an axis, which matrix products pass over
+                agents = stage.agents
+                x = x.reshape(*time, *(agents,) * (agents > 1), -1, batch)
+            tape.x = x
+            x = tape.y = stage.forward(x, tape)
+        return x.reshape(steps, -1, batch)
+
+    def track(self, x: Array) -> None:
+        """Adds inputs to the running statistics of the first layer, if that standardizes."""
+        if isinstance(first := self.stages[0], StandardizeStage):
+            first.track(x.reshape(len(x), first.agents, -1, x.shape[-1]))
+
+    def zero_gradient(self) -> None:
+        self.gradient.fill(0)
+
+    def gradient_norm(self) -> Array:
+        result: Array = np.sqrt(self.gradient @ self.gradient)
+        return result
+
+    def clip_gradient(self, norm: float) -> None:
+        self.gradient *= norm / np.maximum(self.gradient_norm(), norm)
+
+    def tie(self, mirrors: Sequence[tuple[Mirror, Mirror]]) -> None:
+        """Makes a mirrored input give the mirrored output, for up to two (input, output) pairs.
+
+        `tie_gradient` then keeps it so. A standardize layer must itself be symmetric.
+        """
+        last = max(index for index, stage in enumerate(self.stages) if stage.learned)
+        for number, (before, output) in enumerate(mirrors):
+            parts: list[Mirror] = []
+            for index, stage in enumerate(self.stages):
+                if stage.learned:
+                    after = output if index == last else Mirror.swapping(stage.layer.output_size, number)
+                    parts += stage.mirrors(before, after).values()
+                    before = after
+            parts += [Mirror(output.order, np.abs(output.signs))] * (len(self.log_std) > 0)
+            order, signs = Mirror.joined(parts)
+            values, places = on_host(self.parameters), np.arange(len(order))
+            values = np.where(places <= order, values, signs * values[order]) * (
+                (places != order) | (signs > 0)
+            )
+            self.parameters[:] = self.device.put(values, values.dtype)
+            self._mirrors.append((self.device.put(order, np.intp), self.device.put(signs)))
+
+    def tie_gradient(self) -> None:
+        """Averages the gradient with those that the mirrored samples would give."""
+        for order, signs in self._mirrors:
+            self.gradient += signs * self.gradient.take(order)
+            self.gradient *= 0.5
+
+    def copy(self) -> "Network":
+        twin = Network(self.frozen(), device=self.device, dtype=self.parameters.dtype.type, std=self._any_std)
+        twin.parameters[:], twin._mirrors = self.parameters, list(self._mirrors)
+        for theirs, ours in zip(twin.stages, self.stages, strict=True):
+            if isinstance(theirs, StandardizeStage) and isinstance(ours, StandardizeStage):
+                theirs.count, theirs.moments[:] = ours.count, ours.moments
+        return twin
+
+    @property
+    def _any_std(self) -> float | None:
+        return 1.0 if len(self.log_std) else None
+
+    def _numbers(self) -> Array:
+        statistics = (s for s in self.stages if isinstance(s, StandardizeStage))
+        return np.concatenate(
+            [self.parameters, *(a.ravel() for s in statistics for a in (s.mean, s.precision))]
+        )
+
+    def difference(self, other: "Network") -> float:
+        """The sum of the absolute differences of all parameters and statistics."""
+        return float(np.abs(self._numbers() - other._numbers()).sum())
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._numbers()).all())
+
+    def frozen(self) -> Layer:
+        """The layers with today's values."""
+        layers = with_leaves(self.layers, (stage.frozen() for stage in self.stages))
+        return _with_log_std(layers, on_host(self.log_std))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        codegen.save(codegen.Policy(self.frozen()), path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], device: Device = CPU) -> "Network":
+        policy = codegen.load(path)
+        if policy.network is not policy.actor:
+            raise CodegenError(
+                f"{path} also clips or scales, which a network alone would lose; use codegen.load"
+            )
+        return cls(policy.actor, device=device)
+
+
+def _stage(leaf: Layer, agents: int, device: Device, dtype: type) -> Stage:
+    if type(leaf) not in _STAGES:
+        raise CodegenError(f"the trainer has no backward pass for a layer of the kind '{leaf}'")
+    if isinstance(leaf, Dense) and leaf.activation is Activation.GELU_ERF and device.xp is not np:
+        raise CodegenError("gelu_erf runs only on the CPU; use gelu_tanh")
+    return _STAGES[type(leaf)](leaf, agents, device, dtype)
+
+
+def _with_log_std(layer: Layer, log_std: Array) -> Layer:
+    if isinstance(layer, MLP):
+        return layer if layer.log_std is None else replace(layer, log_std=log_std)
+    if isinstance(layer, Sequential):
+        return Sequential([*layer.layers[:-1], _with_log_std(layer.layers[-1], log_std)])
+    return (
+        replace(layer, content=_with_log_std(layer.content, log_std))
+        if isinstance(layer, MultiAgent)
+        else layer
+    )

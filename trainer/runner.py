@@ -1,0 +1,118 @@
+"""The on-policy runner: steps the environments with a Gaussian policy, and fills a dataset."""
+
+import math
+
+import numpy as np
+
+from trainer.arrays import Array
+from trainer.environments import Environment
+from trainer.episodes import Episodes
+from trainer.nn import Network
+
+
+class Dataset:
+    """One rollout. Arrays are [steps, features, environments] or [steps, environments].
+
+    Actions are the network's, before the clip and the scale.
+    """
+
+    def __init__(self, environment: Environment, steps: int) -> None:
+        zeros, count = environment.device.zeros, environment.count
+        observed, privileged = len(environment.observe()), len(environment.observe_privileged())
+        # These three also hold what follows the final step.
+        self.observations = zeros(steps + 1, observed, count)
+        self.privileged = zeros(steps + 1, privileged, count)
+        self.resets = zeros(steps + 1, count, dtype=bool)  # true where an episode begins
+        self.reached = zeros(steps, privileged, count)  # what each step led to, before any reset
+        self.means, self.actions = zeros(2, steps, len(environment.action_low), count)
+        self.log_probabilities, self.rewards, self.advantages, self.targets = zeros(4, steps, count)
+        self.terminated, self.truncated = zeros(2, steps, count, dtype=bool)
+        self.values = zeros(steps + 1, count)
+        self.actor_memory = self.critic_memory = zeros(0, count)  # at the first step
+
+
+class Runner:
+    saved = ("episodes", "actor_memory", "critic_memory", "rollouts")
+
+    def __init__(
+        self,
+        environment: Environment,
+        actor: Network,
+        critic: Network,
+        steps: int,
+        *,
+        step_limit: int = 0,
+        truncate_rollouts: bool = False,
+    ) -> None:
+        self.environment, self.actor, self.critic = environment, actor, critic
+        self.steps, self.truncate_rollouts, self.rollouts = steps, truncate_rollouts, 0
+        self.episodes = Episodes(environment, step_limit, stagger=not truncate_rollouts)
+        self.dataset = Dataset(environment, steps)
+        self.actor_memory, self.critic_memory = (n.memory(environment.count) for n in (actor, critic))
+
+    def collect(self) -> Dataset:
+        data, environment, episodes = self.dataset, self.environment, self.episodes
+        rng = environment.device.generator(environment.settings.seed, 4, self.rollouts)
+        self.rollouts += 1
+        noise = rng.standard_normal(data.actions.shape, dtype=np.float32)
+        log_std = log_std_column(self.actor)
+        data.log_probabilities[:] = log_probabilities(noise, log_std)
+        np.multiply(noise, np.exp(log_std), out=data.actions)
+        data.actor_memory = self.actor_memory.copy()
+
+        self._observe(0)
+        for step in range(self.steps):
+            data.means[step] = self.actor.step(data.observations[step], self.actor_memory, data.resets[step])
+            data.actions[step] += data.means[step]
+            cut = self.truncate_rollouts and step == self.steps - 1
+            outcome = episodes.step(data.actions[step], cut=cut)
+            data.rewards[step], data.terminated[step], data.truncated[step] = outcome
+            data.reached[step] = environment.observe_privileged()
+            episodes.restart()
+            self._observe(step + 1)
+        return data
+
+    def _observe(self, step: int) -> None:
+        self.dataset.observations[step] = self.environment.observe()
+        self.dataset.privileged[step] = self.environment.observe_privileged()
+        self.dataset.resets[step] = self.episodes.ended
+
+    def estimate(self, discount: float, gae_lambda: float, reward_scale: float = 1) -> None:
+        """Fills in the values, the generalised advantage estimates and the value targets."""
+        data = self.dataset
+        following = self._values()
+        data.advantages[:] = reward_scale * data.rewards + discount * following - data.values[:-1]
+        carried = np.float32(discount * gae_lambda) * ~data.resets[1:]
+        for step in reversed(range(self.steps - 1)):
+            data.advantages[step] += carried[step] * data.advantages[step + 1]
+        np.add(data.advantages, data.values[:-1], out=data.targets)
+
+    def _values(self) -> Array:
+        """Returns the value of what each step led to. A time limit is no failure, so it keeps its value."""
+        data, critic, memory = self.dataset, self.critic, self.critic_memory
+        data.critic_memory = memory.copy()
+        memories = self.environment.device.zeros(self.steps, *memory.shape)
+        for step in range(self.steps):
+            data.values[step] = critic.step(data.privileged[step], memory, data.resets[step])[0]
+            memories[step] = memory
+        data.values[-1] = critic.step(data.privileged[-1], memory.copy(), data.resets[-1])[0]
+        following: Array = data.values[1:] * ~data.terminated
+        steps, columns = np.nonzero(data.truncated)
+        if len(steps):
+            last, recalled = (array[steps, :, columns].T.copy() for array in (data.reached, memories))
+            following[steps, columns] = critic.step(last, recalled)[0]
+        return following
+
+
+def log_std_column(actor: Network) -> Array:
+    """For all actions: agents share theirs."""
+    agents = actor.stages[-1].agents
+    return (actor.log_std if agents == 1 else np.tile(actor.log_std, agents))[:, None]
+
+
+def log_probabilities(noise: Array, log_std: Array) -> Array:
+    """Of actions that lie `noise` standard deviations from their means."""
+    result: Array = -0.5 * (noise * noise).sum(-2) - (
+        log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
+    )
+    return result

@@ -1,0 +1,156 @@
+"""Every setting of a run. Nothing here imports NumPy, because the command's help is made from it."""
+
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from codegen.errors import CodegenError, at, quoted
+
+RAPTOR_OBSERVATION = (
+    "Position.OrientationRotationMatrix.LinearVelocity.AngularVelocityDelayed(0).ActionHistory(1)"
+)
+TEXT_BYTES = 2**20
+
+
+def _setting(
+    scope: str, default: Any, purpose: str, low: float = 0, high: float = math.inf, *, choices: str = ""
+) -> Any:
+    metadata = {"scope": scope, "purpose": purpose, "range": (low, high), "choices": choices.split()}
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """These defaults suit an unknown task. Each built-in environment has presets that replace some."""
+
+    algorithm: str = _setting("run", "ppo", "the learning algorithm", choices="ppo sac")
+    seed: int = _setting("run", 0, "the same seed repeats a run exactly", 0, 2**63 - 1)
+    steps: int = _setting("run", 300_000, "environment steps in all", 1)
+    environments: int = _setting("run", 16, "how many run side by side", 1, 2**20)
+    step_limit: int = _setting("run", 0, "steps in an episode; 0 takes the environment's own", 0, 2**24)
+    device: str = _setting("run", "cpu", "where the arrays live", choices="cpu cuda")
+
+    network: str = _setting("network", "mlp", "the actor; raptor is PX4's shape", choices="mlp gru raptor")
+    hidden: tuple[int, ...] = _setting("network", (64, 64), "the actor's hidden widths", 1, 4096)
+    critic_hidden: tuple[int, ...] = _setting("network", (64, 64), "the critic's hidden widths", 1, 4096)
+    activation: str = _setting("network", "relu", "of the hidden layers")
+    symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
+
+    learning_rate: float = _setting("learning", 2e-3, "Adam's step, which falls linearly to 0")
+    weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
+    gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
+    batch: int = _setting("learning", 256, "samples in one gradient step", 2)
+    discount: float = _setting("learning", 0.99, "gamma", 0, 0.99999)
+    initial_std: float = _setting("learning", 0.7, "exploration, where the actions span -1 to 1", 1e-6, 10)
+
+    rollout_steps: int = _setting("ppo", 128, "steps of each environment between updates", 1, 2**16)
+    epochs: int = _setting("ppo", 6, "passes over each rollout", 1, 1000)
+    gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
+    clip: float = _setting("ppo", 0.2, "of the probability ratio")
+    entropy: float = _setting("ppo", 0.0, "the weight of the entropy bonus")
+    critic_warmup: int = _setting("ppo", 0, "rollouts that train the critic alone")
+    recurrent_critic: bool = _setting("ppo", False, "give the critic a GRU")
+    truncate_rollouts: bool = _setting("ppo", False, "end every episode where its rollout ends")
+
+    replay_size: int = _setting("sac", 300_000, "transitions kept", 1, 10**8)
+    random_steps: int = _setting("sac", 1024, "steps of uniform actions before learning starts")
+    updates: int = _setting("sac", 4, "gradient steps after each step of all environments", 1, 10_000)
+    target_rate: float = _setting("sac", 0.02, "how fast the target critics follow", 0, 1)
+    temperature: float = _setting("sac", 0.1, "the first weight of entropy, against a usual reward", 1e-9)
+
+    task: str = _setting("quadrotor", "hover", "a fixed or a moving target", choices="hover track")
+    observation: str = _setting("quadrotor", RAPTOR_OBSERVATION, "RLtools' observation string")
+    action_history: int = _setting("quadrotor", -1, "past actions seen; -1 follows the string", -1, 64)
+    control_hz: float = _setting("quadrotor", 100.0, "the policy's rate", 20, 1000)
+    noise: float = _setting("quadrotor", 1.0, "sensor noise, in multiples of the standard", 0, 100)
+    delay: float = _setting("quadrotor", 0.02, "the longest delay of an action, in seconds", 0, 0.2)
+    randomisation: float = _setting("quadrotor", 1.0, "multiplies the airframe's uncertainties", 0, 10)
+    reward_alive: float = _setting("quadrotor", 1.5, "earned by each step that does not fail")
+    reward_position: float = _setting("quadrotor", 1.0, "the cost of a metre of error")
+    reward_velocity: float = _setting("quadrotor", 0.1, "the cost of 1 m/s of error")
+    reward_tilt: float = _setting("quadrotor", 0.0, "the cost of the sine of half the tilt")
+    reward_yaw: float = _setting("quadrotor", 0.4, "the cost of the sine of half the yaw error")
+    reward_rates: float = _setting("quadrotor", 0.0, "the cost of 1 rad/s")
+    reward_jitter: float = _setting("quadrotor", 0.1, "the cost of a unit change of the action")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            object.__setattr__(self, setting.name, checked(setting.name, getattr(self, setting.name)))
+
+    def toml(self, names: list[str]) -> str:
+        lines = (f"{name} = {json.dumps(getattr(self, name))}  # {purpose(name)}\n" for name in names)
+        return "".join(lines)
+
+
+SETTINGS: dict[str, Field[Any]] = {setting.name: setting for setting in fields(Settings)}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def purpose(name: str) -> str:
+    return str(SETTINGS[name].metadata["purpose"])
+
+
+def checked(name: str, value: object) -> Any:
+    """The value in the setting's own type."""
+    require_known(name, SETTINGS, "setting")
+    setting = SETTINGS[name]
+    if not isinstance(setting.default, tuple):
+        return checked_value(name, value, type(setting.default), setting.metadata)
+    if not isinstance(value, list | tuple) or not 1 <= len(value) <= 16:
+        raise CodegenError(f"{name} must be a list of 1 to 16 widths, such as [32, 32]")
+    return tuple(checked_value(name, width, int, setting.metadata) for width in value)
+
+
+def checked_value(name: str, value: Any, kind: type, rules: Mapping[str, Any]) -> Any:
+    if hasattr(value, "item") and not value.shape:  # a NumPy scalar
+        value = value.item()
+    whole = type(value) is float and value.is_integer()
+    if (kind is int and whole) or (kind is float and type(value) is int and abs(value) < 2**63):
+        value = kind(value)
+    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+        raise CodegenError(f"{name} must be {_KINDS[kind]}, not {repr(value)[:80]}")
+    if isinstance(value, str) and rules.get("choices") and value not in rules["choices"]:
+        raise CodegenError(f"{name} must be one of {', '.join(rules['choices'])}, not {quoted(value)}")
+    if isinstance(value, int | float) and kind is not bool:
+        low, high = rules["range"]
+        if not low <= value <= high or value == math.inf:
+            allowed = f"at least {low:g} and finite" if high == math.inf else f"from {low:g} to {high:g}"
+            raise CodegenError(f"{name} must be {allowed}, not {value}")
+    return value
+
+
+def require_known(name: str, known: Mapping[str, object], what: str) -> None:
+    if name not in known:
+        close = get_close_matches(name[:80], known, 1)
+        hint = f"did you mean {close[0]}?" if close else f"known ones are {', '.join(known)}"
+        raise CodegenError(f"unknown {what} {quoted(name)}; {hint}")
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(TEXT_BYTES + 1)
+    except OSError as error:
+        raise CodegenError(f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CodegenError("it is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > TEXT_BYTES:
+        raise CodegenError(f"it is over the limit of {TEXT_BYTES:,} characters")
+    return text
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CodegenError(f"it is not valid TOML: {error}") from None
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    with at(path):
+        return {name: checked(name, value) for name, value in parse_toml(read_text(path)).items()}
