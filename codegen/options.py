@@ -13,6 +13,8 @@ DEFAULT_PRECISION = "float32"
 
 class Precision(StrEnum):
     FLOAT32 = "float32"
+    INT16 = "int16"
+    INT8 = "int8"
 
 
 class Format(StrEnum):

@@ -12,7 +12,6 @@ from codegen.model.arrays import Floats
 
 ONE_BITS = 29  # tanh's 1 is 2^29, so the difference of two outputs still fits
 
-_LARGEST_ERROR = 5e-8
 _FLAT_FROM = {
     Activation.TANH: 9.2,
     Activation.FAST_TANH: 3.0,
@@ -81,7 +80,7 @@ class Curve:
     @property
     def code_bytes(self) -> int:
         """Of one evaluation."""
-        return 28 + 4 * self.degree + 6 * (self.degree > 3) + 16 * (not self.odd) + 4 * self.one_sided
+        return 28 + 4 * self.degree + 6 * (self.degree not in (1, 3)) + 16 * (not self.odd) + 4 * self.one_sided
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         """|x| << exponent counts segments, with 32 bits after the point."""
@@ -98,8 +97,8 @@ class Curve:
 
 
 @cache
-def fit_curve(activation: Activation, degree: int, alpha: float | None = None) -> Curve:
-    """The smallest table that is within a rounding of float32."""
+def fit_curve(activation: Activation, degree: int, largest_error: float, alpha: float | None = None) -> Curve:
+    """The smallest table that is accurate enough. However coarse, it follows the tail that gates live on."""
     odd = activation in _ODD
     function: Callable[[Floats], Floats] = activation if odd else lambda x: activation(-x, alpha)
     nodes = np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)) / 2
@@ -110,7 +109,7 @@ def fit_curve(activation: Activation, degree: int, alpha: float | None = None) -
         middles = np.arange(segments - 1) + 0.5
         fitted = np.linalg.solve(np.vander(nodes), function((middles + nodes[:, None]) * segment))
         error = np.vander(checks, degree + 1) @ fitted - function((middles + checks[:, None]) * segment)
-        if np.abs(error).max() < _LARGEST_ERROR * max(1, alpha or 0):
+        if np.abs(error).max() < largest_error * max(1, alpha or 0):
             table = np.vstack([fitted.T, [0] * degree + [*function(np.array([1e3]))]])
             lowest = 0 if odd else max(0, int(np.frexp(1.05 * np.abs(table).max() / segment)[1]) + 1)
             scale = 2**ONE_BITS if odd else 2 ** (32 - lowest) / segment

@@ -1,4 +1,4 @@
-"""Lowers steps to 32-bit block floating point: float accuracy at one cycle for a multiply-add.
+"""Lowers steps to block floating point: integers whose common scale follows the data.
 
 Every scale comes from the weights alone. It needs no calibration data, and no sum can overflow.
 """
@@ -11,39 +11,41 @@ import numpy as np
 
 from codegen.lowering import scales
 from codegen.lowering.between import between
-from codegen.lowering.curves import ONE_BITS, fit_curve
-from codegen.lowering.fixed_ops import Dequantise, FixedDense, FixedGru, GruSums, Normalise, Quantise
-from codegen.lowering.ops import Guard, Op
-from codegen.lowering.scales import FULL, MARGIN, Scale, counted, input_weights, integers
+from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
+from codegen.lowering.fixed_ops import PACKED_SHIFT, Dequantise, FixedDense, FixedGru, GruSums, Narrow, Normalise, Quantise
+from codegen.lowering.ops import Array, Guard, Op
+from codegen.lowering.products import FULL, WORDS, Product
+from codegen.lowering.scales import Scale, counted, input_weights, integers
 from codegen.lowering.steps import Step, fused
-from codegen.lowering.tiling import INTEGERS, Tuning, plan_tiling
+from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
 from codegen.model import GRU, Activation, Dense, Layer, Rescale
 from codegen.model.algebra import fold_forward
+from codegen.model.arrays import Floats
 
-_TOLERATED_IMBALANCE = 8
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 6), (3, 6)
+_PLAIN_C_HEIGHT = 4
 
 
-def lower_fixed(steps: list[Step], tuning: Tuning, noise: float) -> list[Op]:
+def lower_fixed(steps: list[Step], tuning: Tuning, noise: float = 0, product: Product = WORDS) -> list[Op]:
     """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`."""
     ops: list[Op] = []
-    again = partial(lower_fixed, tuning=tuning, noise=noise)
-    for is_matrix, run in groupby(_balanced(steps), lambda step: step.is_matrix):
+    again = partial(lower_fixed, tuning=tuning, noise=noise, product=product)
+    for is_matrix, run in groupby(_balanced(steps, product.imbalance), lambda step: step.is_matrix):
         if is_matrix:
-            ops += _matrices(list(run), tuning, noise)
+            ops += _Matrices(tuning, noise, product).lower(list(run))
         else:
             ops += [op for step in run for op in between(step, tuning, again)]
     return ops
 
 
-def _balanced(steps: list[Step]) -> list[Step]:
+def _balanced(steps: list[Step], tolerated: float) -> list[Step]:
     """Scales each float input by its largest weight, or millimetres would take all the bits from radians."""
     result: list[Step] = []
     for step in steps:
         if isinstance(step.layer, Dense | GRU) and not (result and result[-1].is_matrix):
             strength = np.abs(input_weights(step.layer)).max(axis=0)
             is_free = bool(result) and isinstance(result[-1].layer, Rescale)
-            if is_free or strength.max() > _TOLERATED_IMBALANCE * strength.min():
+            if is_free or strength.max() > tolerated * strength.min():
                 exponent, zero = np.frexp(strength)[1] - np.frexp(strength.max())[1], np.zeros(len(strength))
                 used = (strength > 0) & (exponent > -100)
                 result.append(Step(step.label, Rescale(used * 2.0**exponent, zero)))
@@ -53,117 +55,158 @@ def _balanced(steps: list[Step]) -> list[Step]:
     return fused(result)
 
 
-def _matrices(steps: list[Step], tuning: Tuning, noise: float) -> list[Op]:
+class _Matrices:
     """From floats, through consecutive dense and GRU layers, back to floats."""
-    first, size = steps[0].layer, steps[0].layer.input_size
-    floor = int(np.clip(126 + scales.floor_bits(first, np.full(size, 1 / FULL)), 31, 254))
-    ops: list[Op] = [
-        Guard(label=steps[0].label, size=size, tuning=tuning),
-        Quantise(label=steps[0].label, size=size, tuning=tuning, floor=floor),
-    ]
-    scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
-    for (label, layer), following in zip(steps, [*(step.layer for step in steps[1:]), None], strict=True):
-        # A GRU remembers its rounding, so it always gets every bit.
-        if scale.loose and (isinstance(layer, GRU) or scales.rounding_noise(layer, scale) >= noise):
-            before, headroom = ops.pop(), int(np.clip(-scales.floor_bits(layer, scale.unit), 0, 64))
-            assert isinstance(before, FixedDense)
-            ops.append(replace(before, measures=True))
-            ops.append(
-                Normalise(
-                    label=before.label,
-                    size=before.size,
-                    tuning=tuning,
-                    shifted=scale.shifted,
-                    headroom=headroom,
-                )
-            )
-            scale = Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
-        op: Op
-        if isinstance(layer, Dense):
-            op, scale = _dense(label, layer, scale, following, tuning)
+
+    def __init__(self, tuning: Tuning, noise: float, product: Product) -> None:
+        self.tuning, self.noise, self.product = tuning, noise, product
+        self.ops: list[Op] = []
+
+    def lower(self, steps: list[Step]) -> list[Op]:
+        (label, first), size = steps[0], steps[0].layer.input_size
+        floor = int(np.clip(126 + scales.floor_bits(first, np.full(size, 1 / FULL)), 31, 254))
+        self.ops = [
+            Guard(label=label, size=size, tuning=self.tuning),
+            Quantise(label=label, size=size, tuning=self.tuning, floor=floor),
+        ]
+        scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
+        for (label, layer), following in zip(steps, [*(step.layer for step in steps[1:]), None], strict=True):
+            # A GRU remembers its rounding, so it always gets every bit.
+            if scale.loose and (isinstance(layer, GRU) or scales.rounding_noise(layer, scale) >= self.noise):
+                scale = self._normalise(layer, scale)
+            if isinstance(layer, Dense):
+                scale = self._dense(label, layer, scale, following)
+            else:
+                assert isinstance(layer, GRU)
+                scale = self._gru(label, layer, scale)
+        units = scale.unit.astype(np.float32)[:, None]
+        return [
+            *self.ops,
+            Dequantise(label="output", size=len(units), tuning=self.tuning, columns=units, shifted=scale.shifted),
+        ]
+
+    def _normalise(self, layer: Layer, scale: Scale) -> Scale:
+        before = self.ops.pop()
+        assert isinstance(before, FixedDense)
+        most = PACKED_SHIFT if self.product.packs_inputs else 64
+        headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
+        normalise = Normalise(
+            label=before.label, size=before.size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom
+        )
+        self.ops += [replace(before, measures=True), normalise]
+        return Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
+
+    def _narrow(self, label: str, size: int, gain: float) -> Narrow:
+        return Narrow(label=label, size=size, tuning=self.tuning, product=self.product, multiplier=round(gain * 2**32))
+
+    def _scale_input(self, gain: float) -> None:
+        if not self.product.is_narrow:
+            return
+        before = self.ops[-1]
+        narrow = self._narrow(before.label, before.size, gain)
+        if isinstance(before, Normalise):
+            self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
         else:
-            assert isinstance(layer, GRU)
-            op, scale = _gru(label, layer, scale, tuning)
-        ops.append(op)
-    units = scale.unit.astype(np.float32)[:, None]
-    return [
-        *ops,
-        Dequantise(label="output", size=len(units), tuning=tuning, columns=units, shifted=scale.shifted),
-    ]
+            self.ops.append(narrow)
 
+    def _curve(self, activation: Activation, alpha: float | None = None) -> Curve:
+        degree = self.tuning.curve_degree - self.product.curve_degrees_saved
+        return fit_curve(activation, degree, self.product.curve_error, alpha)
 
-def _dense(
-    label: str, layer: Dense, scale: Scale, following: Layer | None, tuning: Tuning
-) -> tuple[FixedDense, Scale]:
-    size = layer.output_size
-    weights, biases = input_weights(layer) * scale.unit, layer.biases.astype(np.float64)
-    unit = scales.finest_units(weights, scale, np.abs(biases))
-    heights: tuple[int, ...] = _PLAIN_HEIGHTS
-    curve, exponent, arithmetic = None, 0, INTEGERS
-    leak = layer.alpha if layer.activation is Activation.LEAKY_RELU else None
-    if layer.activation not in (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU):
-        curve = fit_curve(layer.activation, tuning.curve_degree, layer.alpha)
-        shared, exponent = scales.curve_unit(curve, unit.max())
-        unit, heights = np.full(size, shared), _CURVE_HEIGHTS
-        arithmetic = INTEGERS._replace(row_bytes=curve.code_bytes + 6)
-    elif following is not None:
-        unit = scales.by_importance(unit, following)
-    if leak is not None:
-        arithmetic = INTEGERS._replace(row_bytes=24)
-    dense = FixedDense(
-        label=label,
-        size=size,
-        weights=integers(weights * 2**32, unit[:, None]),
-        biases=integers(biases, unit),
-        shifted=scale.shifted,
-        relu=layer.activation is Activation.RELU,
-        leak=leak,
-        curve=curve,
-        exponent=exponent,
-        tiling=plan_tiling(size, (layer.input_size,), heights, arithmetic, tuning),
-    )
-    if curve and curve.odd:
-        return dense, Scale.bounded(2.0**-ONE_BITS, np.ones(size))
-    low, high = scales.bounds(weights, scale)
-    low = counted(low + np.minimum(biases, 0), unit) - MARGIN
-    high = counted(high + np.maximum(biases, 0), unit) + MARGIN
-    bends = layer.activation is not Activation.IDENTITY
-    usual = counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if bends else 1)
-    if layer.alpha is not None:  # the negative side is no steeper than alpha
-        low = np.maximum(low * layer.alpha - MARGIN, -FULL)
-    return dense, Scale(unit, low * (not dense.relu), high, usual, scale.shifted, loose=True)
+    def _tiling(self, rows: int, inputs: tuple[int, ...], heights: tuple[int, ...], row_bytes: int = 12) -> Tiling:
+        arithmetic, columns = self.product.arithmetic, tuple(map(self.product.columns, inputs))
+        if self.tuning.family.has_assembly:
+            heights = tuple(height for height in heights if height + 2 * arithmetic.input_words + 2 <= arithmetic.registers)
+        elif _PLAIN_C_HEIGHT in heights:
+            heights = (_PLAIN_C_HEIGHT,)
+        # Two rows share a word of 8-bit weights, so an odd height would waste some.
+        heights = tuple(height for height in heights if height % arithmetic.rows_per_word == 0)
+        return plan_tiling(rows, columns, heights, arithmetic._replace(row_bytes=row_bytes), self.tuning)
 
+    def _weights(self, weights: Floats, unit: Floats | float) -> Array:
+        return integers(weights * 2.0**self.product.dropped, unit)
 
-def _gru(label: str, layer: GRU, scale: Scale, tuning: Tuning) -> tuple[FixedGru, Scale]:
-    size, curve = layer.output_size, fit_curve(layer.activation, tuning.curve_degree)
-    excess = max(0, int(np.frexp(np.abs(layer.initial_hidden_state).max())[1]) - 1)
-    memory_unit = 2.0 ** (excess - ONE_BITS)
-    order, factor = np.arange(3 * size).reshape(3, size).T.ravel(), np.tile([0.5, -0.5, 1], size)
-    driven = (input_weights(layer) * scale.unit)[order] * factor[:, None]
-    recalled = layer.weights_hidden[order] * factor[:, None] * memory_unit
-    biases_input, biases = layer.biases_input[order] * factor, layer.biases_hidden[order] * factor
-    is_gate = factor != 1
-    finest = scales.finest_units(driven, scale, scales.steady_reach(layer)[order] * np.abs(factor))
-    unit, exponent = scales.curve_unit(
-        curve, max(finest.max(), np.abs(recalled).max() * 2**32 / (FULL - MARGIN))
-    )
-    sums = GruSums(
-        label=label,
-        size=size,
-        weights_hidden=integers(recalled * 2**32, unit),
-        biases=integers(biases + biases_input * is_gate, unit),
-        weights_input=integers(driven * 2**32, unit),
-        candidate_biases=integers(biases_input[~is_gate], unit),
-        tiling=plan_tiling(3 * size, (size, layer.input_size), _GRU_HEIGHTS, INTEGERS, tuning),
-    )
-    gru = FixedGru(
-        label=label,
-        size=size,
-        sums=sums,
-        initial=integers(layer.initial_hidden_state.astype(np.float64), memory_unit),
-        excess=min(excess, 31),
-        curve=curve,
-        shifted=scale.shifted,
-        exponent=exponent,
-    )
-    return gru, Scale.bounded(memory_unit, scales.memory_reach(layer))
+    def _dense(self, label: str, layer: Dense, scale: Scale, following: Layer | None) -> Scale:
+        size, product = layer.output_size, self.product
+        weights, biases = input_weights(layer) * scale.unit, layer.biases.astype(np.float64)
+        unit = scales.finest_units(weights, scale, np.abs(biases), product)
+        leak = layer.alpha if layer.activation is Activation.LEAKY_RELU else None
+        if layer.activation in (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU):
+            curve, exponent = None, 0
+            unit = scales.by_importance(unit, following) if following else unit
+            tiling = self._tiling(size, (layer.input_size,), _PLAIN_HEIGHTS, 12 if leak is None else 24)
+        else:
+            curve = self._curve(layer.activation, layer.alpha)
+            shared, exponent = scales.curve_unit(curve, unit.max())
+            unit = np.full(size, shared)
+            tiling = self._tiling(size, (layer.input_size,), _CURVE_HEIGHTS, curve.code_bytes + 6)
+        gain = scales.input_gain(weights, scale, unit, product)
+        if curve is None:
+            unit = np.maximum(unit, scales.weight_units(weights / gain, product)) * (unit > 0)
+        self._scale_input(gain)
+        dense = FixedDense(
+            label=label,
+            size=size,
+            product=product,
+            weights=self._weights(weights / gain, unit[:, None]),
+            biases=integers(biases, unit),
+            shifted=scale.shifted,
+            relu=layer.activation is Activation.RELU,
+            leak=leak,
+            curve=curve,
+            exponent=exponent,
+            tiling=tiling,
+        )
+        self.ops.append(dense)
+        if curve and curve.odd:
+            return Scale.bounded(2.0**-ONE_BITS, np.ones(size))
+        low, high = scales.bounds(weights, scale)
+        low = counted(low + np.minimum(biases, 0), unit) - product.margin
+        high = counted(high + np.maximum(biases, 0), unit) + product.margin
+        bends = layer.activation is not Activation.IDENTITY
+        usual = counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if bends else 1)
+        if layer.alpha is not None:  # the negative side is no steeper than alpha
+            low = np.maximum(low * layer.alpha - product.margin, -FULL)
+        return Scale(unit, low * (not dense.relu), high, usual, scale.shifted, loose=True)
+
+    def _gru(self, label: str, layer: GRU, scale: Scale) -> Scale:
+        size, curve, product = layer.output_size, self._curve(layer.activation), self.product
+        excess = max(0, int(np.frexp(np.abs(layer.initial_hidden_state).max())[1]) - 1)
+        memory_unit = 2.0 ** (excess - ONE_BITS)
+        memory = Scale.bounded(memory_unit, scales.memory_reach(layer))
+        order, factor = np.arange(3 * size).reshape(3, size).T.ravel(), np.tile([0.5, -0.5, 1], size)
+        driven = (input_weights(layer) * scale.unit)[order] * factor[:, None]
+        recalled = layer.weights_hidden[order] * factor[:, None] * memory_unit
+        biases_input, biases = layer.biases_input[order] * factor, layer.biases_hidden[order] * factor
+        is_gate = factor != 1
+        finest = np.maximum(
+            scales.finest_units(driven, scale, scales.steady_reach(layer)[order] * np.abs(factor), product),
+            scales.finest_units(recalled, memory, np.zeros(3 * size), product),
+        )
+        unit, exponent = scales.curve_unit(curve, finest.max())
+        gain = scales.input_gain(driven, scale, np.full(3 * size, unit), product)
+        memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
+        self._scale_input(gain)
+        sums = GruSums(
+            label=label,
+            size=size,
+            product=product,
+            weights_hidden=self._weights(recalled / memory_gain, unit),
+            biases=integers(biases + biases_input * is_gate, unit),
+            weights_input=self._weights(driven / gain, unit),
+            candidate_biases=integers(biases_input[~is_gate], unit),
+            tiling=self._tiling(3 * size, (size, layer.input_size), _GRU_HEIGHTS),
+        )
+        gru = FixedGru(
+            label=label,
+            size=size,
+            narrow=self._narrow(label, size, memory_gain) if product.is_narrow else None,
+            sums=sums,
+            initial=integers(layer.initial_hidden_state.astype(np.float64), memory_unit),
+            excess=min(excess, 31),
+            curve=curve,
+            shifted=scale.shifted,
+            exponent=exponent,
+        )
+        self.ops.append(gru)
+        return memory

@@ -1,4 +1,4 @@
-"""The calls on 32-bit integers. Their NumPy twins agree with the C and the assembly bit for bit."""
+"""The calls on integers. Their NumPy twins agree with the C and the assembly bit for bit."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
-from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, accumulate
-from codegen.lowering.tiling import Tiling, pack
+from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep
+from codegen.lowering.products import Product
+from codegen.lowering.tiling import Tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
+
+PACKED_SHIFT = 15  # what a 16-bit multiplier has room to take over, which saves shifting each value
 
 
 class Block(NamedTuple):
@@ -43,11 +46,50 @@ class Normalise(Sweep):
     headroom: int
 
     def run(self, value: Block) -> Block:
-        x, most = value.integers, value.shift + self.headroom
-        magnitude = np.bitwise_or.reduce(x ^ (x >> 31), axis=-1, keepdims=True)
-        room = 31 - np.frexp(magnitude)[1]
-        shift = np.where(magnitude == 0, 0, np.maximum(most - room, 0))
-        return Block(x << np.minimum(most - shift, 31), shift)
+        return _normalised(value, self.headroom, 31)
+
+
+def _normalised(value: Block, headroom: int, furthest: int) -> Block:
+    x, most = value.integers, value.shift + headroom
+    magnitude = np.bitwise_or.reduce(x ^ (x >> 31), axis=-1, keepdims=True)
+    room = np.minimum(31 - np.frexp(magnitude)[1], furthest)
+    shift = np.where(magnitude == 0, 0, np.maximum(most - room, 0))
+    return Block(x << np.minimum(most - shift, furthest), shift)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Narrow(Sweep):
+    """Scales a narrow product's inputs by multiplier / 2^32. Given a headroom, it normalises them first."""
+
+    template, writes, helpers, bytes_each = "narrow", "fixed", ("product",), 5
+
+    product: Product
+    multiplier: int
+    headroom: int | None = None
+    shifted: bool = False
+
+    @property
+    def kernel(self) -> str:
+        return f"narrow_{self.size}" + "_normalising" * (self.headroom is not None)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return ("shift",) * (self.headroom is not None)
+
+    @property
+    def furthest(self) -> int:
+        return PACKED_SHIFT if self.product.packs_inputs else 31
+
+    @property
+    def scratch_size(self) -> int:
+        return self.product.input_words(self.size)
+
+    def scaled(self, integers: Array) -> Array:
+        return multiply_high(integers, np.array(self.multiplier))
+
+    def run(self, value: Block) -> Block:
+        x, shift = value if self.headroom is None else _normalised(value, self.headroom, self.furthest)
+        return Block(self.scaled(x), shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,13 +114,14 @@ class Dequantise(Columns):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedDense(Op):
-    """(biases >> shift) + weights @ x / 2^32, then ReLU, leaky ReLU or a curve. No input can overflow a sum.
+    """(biases >> shift) + weights @ x, then ReLU, leaky ReLU or a curve. No input can overflow a sum.
 
     A curve's sums count in 2^(exponent + shift - 32) segments.
     """
 
     template, writes = "fixed_dense", "fixed"
 
+    product: Product
     weights: Array
     biases: Array
     shifted: bool
@@ -92,6 +135,10 @@ class FixedDense(Op):
     @property
     def inputs(self) -> int:
         return int(self.weights.shape[1])
+
+    @property
+    def weight_bits(self) -> int:
+        return self.product.weight_bits
 
     @property
     def slope(self) -> int:
@@ -108,7 +155,7 @@ class FixedDense(Op):
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return ("product", "curve") if self.curve else ("product",)
+        return *self.product.helpers, "product", *("curve",) * bool(self.curve)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -120,16 +167,16 @@ class FixedDense(Op):
 
     @property
     def constants(self) -> Array:
-        return pack(np.column_stack([self.biases, self.weights]), self.tiling[0].rows)
+        """For each tile: biases, weights."""
+        tiles = zip(tiled(self.biases, self.tiling), tiled(self.weights, self.tiling), strict=True)
+        return np.concatenate([np.hstack([biases, self.product.words(w)]).ravel() for biases, w in tiles])
 
     @property
     def tables(self) -> dict[str, Array]:
         return self.curve.tables if self.curve else {}
 
     def run(self, value: Block) -> Block:
-        sums = accumulate(
-            self.biases >> np.minimum(value.shift, 31), self.weights, value.integers, multiply_high
-        )
+        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self.weights, value.integers)
         if self.leak is not None:
             sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
         if self.curve is None:
@@ -146,8 +193,9 @@ class GruSums(Op):
     halved, because sigmoid(x) = (1 + tanh(x / 2)) / 2.
     """
 
-    template, helpers = "gru_sums", ("product",)
+    template = "gru_sums"
 
+    product: Product
     weights_hidden: Array
     biases: Array
     weights_input: Array
@@ -163,37 +211,43 @@ class GruSums(Op):
         return f"gru_sums_{self.inputs}x{self.size}"
 
     @property
+    def helpers(self) -> tuple[str, ...]:
+        return self.product.helpers
+
+    @property
     def code_bytes(self) -> int:
         return 48 + sum(tile.cost.code_bytes for tile in self.tiling)
 
     @property
     def constants(self) -> Array:
         """For each tile: biases, memory weights, the candidates' input biases, input weights."""
-        height, pieces = self.tiling[0].rows, []
-        for first in range(0, 3 * self.size, height):
-            rows, units = slice(first, first + height), slice(first // 3, (first + height) // 3)
-            hidden, driven = self.weights_hidden[rows].T.ravel(), self.weights_input[rows].T.ravel()
-            pieces += [self.biases[rows], hidden, self.candidate_biases[units], driven]
-        return np.concatenate(pieces)
+        arrays = self.biases, self.weights_hidden, self.candidate_biases.repeat(3), self.weights_input
+        tiles = zip(*(tiled(array, self.tiling) for array in arrays), strict=True)
+        words = self.product.words
+        return np.concatenate([np.hstack([b, words(h), c[:, ::3], words(w)]).ravel() for b, h, c, w in tiles])
 
     def run(self, value: Block) -> Array:
         """The input's share of the sums, which does not wait for the memory."""
-        driven = accumulate(np.zeros(1, np.int64), self.weights_input, value.integers, multiply_high)
+        driven = self.product.add(np.zeros(1, np.int64), self.weights_input, value.integers)
         driven[..., 2::3] += self.candidate_biases >> np.minimum(value.shift, 31)
         return driven
 
     def recall(self, memory: Array, shift: Array) -> Array:
-        sums: Array = accumulate(self.biases, self.weights_hidden, memory, multiply_high)
+        sums: Array = self.product.add(self.biases, self.weights_hidden, memory)
         return sums >> np.minimum(shift, 31)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FixedGru(Op):
-    """Takes the sums, then applies the gates. Memory counts in 2^(excess - 29)."""
+    """Takes the sums, then applies the gates. Memory counts in 2^(excess - 29).
+
+    It keeps all its bits at any precision, so rounding cannot pile up in it. Narrow products read a copy.
+    """
 
     template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
     memory, result_in_memory = "memory", True
 
+    narrow: Narrow | None
     sums: GruSums
     initial: Array
     excess: int
@@ -207,11 +261,15 @@ class FixedGru(Op):
 
     @property
     def parts(self) -> tuple[Op, ...]:
-        return self.sums, self
+        return (self.narrow, self.sums, self) if self.narrow else (self.sums, self)
 
     @property
     def code_bytes(self) -> int:
-        return 76 + 3 * self.curve.code_bytes + CALL_BYTES
+        return 76 + 3 * self.curve.code_bytes + CALL_BYTES * (len(self.parts) - 1)
+
+    @property
+    def weight_bits(self) -> int:
+        return self.sums.product.weight_bits
 
     @property
     def constants(self) -> Array:
@@ -223,7 +281,7 @@ class FixedGru(Op):
 
     @property
     def scratch_size(self) -> int:
-        return 4 * self.size
+        return 4 * self.size + (self.narrow.scratch_size if self.narrow else 0)
 
     @property
     def initial_memory(self) -> Array:
@@ -233,7 +291,8 @@ class FixedGru(Op):
         steps, batch, _ = value.integers.shape
         memory, states = np.tile(self.initial, (batch, 1)), np.empty((steps, batch, self.size), np.int64)
         for step, (driven, shift) in enumerate(zip(self.sums.run(value), value.shift, strict=True)):
-            recalled, exponent = self.sums.recall(memory, shift), shift + self.exponent
+            recalled = self.sums.recall(self.narrow.scaled(memory) if self.narrow else memory, shift)
+            exponent = shift + self.exponent
             gates = self.curve(driven + recalled, exponent) + 2**ONE_BITS
             candidate = driven[:, 2::3] + 4 * multiply_high(gates[:, 0::3], recalled[:, 2::3])
             change = (self.curve(candidate, exponent) >> self.excess) - memory

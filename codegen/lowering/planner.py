@@ -14,9 +14,9 @@ from codegen.lowering.tiling import Tuning
 TEST_BUFFER = "real_0"
 
 
-def assemble(input_size: int, stages: list[tuple[int, list[Op]]], tuning: Tuning, tuned: bool) -> Program:
+def assemble(input_size: int, stages: list[tuple[int, list[Op]]], tuning: Tuning) -> Program:
     agents, ops = stages[-1]
-    program = Program(input_size, agents * ops[-1].size, tuning, tuned)
+    program = Program(input_size, agents * ops[-1].size, tuning)
     if not isinstance(stages[0][1][0], Guard):
         stages = [(1, [Guard(label="input", size=input_size, tuning=tuning)]), *stages]
     if not ops[-1].gives_finite:

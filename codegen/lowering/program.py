@@ -51,7 +51,6 @@ class Program:
     input_size: int
     output_size: int
     tuning: Tuning
-    tuned: bool  # whether the kernels come with Cortex-M4 assembly
     stages: list[Stage] = field(default_factory=list)
     constants: dict[str, Constant] = field(default_factory=dict)
     buffers: dict[str, Buffer] = field(default_factory=dict)
@@ -60,6 +59,15 @@ class Program:
     @property
     def ops(self) -> list[Op]:
         return [call.op for stage in self.stages for call in stage.calls]
+
+    @property
+    def tuned(self) -> bool:
+        """Whether the kernels come with assembly."""
+        return self.tuning.family.has_assembly
+
+    @property
+    def weight_bits(self) -> int:
+        return min(op.weight_bits for op in self.ops)
 
     @property
     def uses_integers(self) -> bool:

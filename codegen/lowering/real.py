@@ -8,7 +8,7 @@ import numpy as np
 from codegen.lowering.between import between
 from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, accumulate
 from codegen.lowering.steps import Step
-from codegen.lowering.tiling import FLOATS, Tiling, Tuning, pack, plan_tiling
+from codegen.lowering.tiling import FLOATS, Tiling, Tuning, plan_tiling, tiled
 from codegen.model import GRU, Activate, Activation, Dense
 from codegen.model.arrays import Floats
 
@@ -45,7 +45,9 @@ class RealDense(Op):
 
     @property
     def constants(self) -> Array:
-        return pack(np.column_stack([self.biases, self.weights]), self.tiling[0].rows)
+        """Tile after tile, each column by column."""
+        tiles = tiled(np.column_stack([self.biases, self.weights]), self.tiling)
+        return np.concatenate([alike.transpose(0, 2, 1).ravel() for alike in tiles])
 
     def run(self, value: Floats) -> Floats:
         sums = accumulate(self.biases, self.weights, value, np.multiply)

@@ -7,12 +7,12 @@ import numpy as np
 
 from codegen.lowering.curves import Curve
 from codegen.lowering.ops import Array
+from codegen.lowering.products import FULL, WORDS, Product
 from codegen.model import GRU, Dense, Layer
 from codegen.model.arrays import Floats
 
-FULL = 2.0**31
-MARGIN = 1e-4 * FULL  # absorbs the rounding of every product in the widest layer
 _LEAST_FULL_SUM = 2  # without biases too, a sum's range must hold a curve's segments or a GRU's memory
+_LEAST_NARROW_INPUT = 16  # rounding it then adds less than the product's margin
 
 
 class Scale(NamedTuple):
@@ -58,7 +58,7 @@ def rounding_noise(layer: Layer, scale: Scale) -> float:
     """The rounding of a row's products, relative to the usual size of their sum."""
     weights = input_weights(layer) * scale.unit
     usual = np.sqrt(weights**2 @ scale.usual**2)
-    noise = 0.3 * math.sqrt(layer.input_size) * finest_units(weights, scale, np.zeros(len(weights)))
+    noise = 0.3 * math.sqrt(layer.input_size) * finest_units(weights, scale, np.zeros(len(weights)), WORDS)
     return _middle(noise[usual > 0] / usual[usual > 0]) if usual.any() else 0
 
 
@@ -67,11 +67,43 @@ def bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
     return rising @ scale.low + falling @ scale.high, rising @ scale.high + falling @ scale.low
 
 
-def finest_units(weights: Floats, scale: Scale, steady: Floats) -> Floats:
-    """For each row, the smallest unit in which its sum, and each of its weights, fits 32 bits."""
+def finest_units(weights: Floats, scale: Scale, steady: Floats, product: Product) -> Floats:
+    """For each row, the smallest unit in which its sum fits 32 bits, and each of its weights the product."""
     low, high = bounds(weights, scale)
-    largest: Floats = np.maximum(np.maximum(-low, high) + steady, np.abs(weights).max(axis=1) * 2**32)
-    return largest / (FULL - MARGIN)
+    return np.maximum(
+        (np.maximum(-low, high) + steady) / (FULL - product.margin),
+        weight_units(weights / largest_gain(scale, product), product),
+    )
+
+
+def weight_units(weights: Floats, product: Product) -> Floats:
+    """For each row, the unit of a sum at which its largest weight is the largest that the product has."""
+    units: Floats = np.abs(weights).max(axis=1) * 2.0**product.dropped / product.largest_weight
+    return units
+
+
+def largest_gain(scale: Scale, product: Product) -> float:
+    """Of inputs on their way into a product. The weights' rounding may take half of its margin."""
+    if not product.is_narrow:
+        return 1
+    largest = min(product.largest_input, product.margin * 2.0**product.dropped / len(scale.unit))
+    return math.floor(largest / scale.high.max() * 2**31) / 2**31
+
+
+def input_gain(weights: Floats, scale: Scale, unit: Floats, product: Product) -> float:
+    """Shares the bits of a sum, so that rounding the inputs and rounding the weights cost the same.
+
+    It is larger where the weights could not use their share. It is a multiple of 2^-31.
+    """
+    used = (unit > 0) & weights.any(axis=1)
+    if not product.is_narrow or not used.any():
+        return largest_gain(scale, product)
+    counts = weights[used] / unit[used, None]
+    even = np.sqrt(2.0**product.dropped * np.linalg.norm(counts, axis=1) / np.linalg.norm(scale.usual))
+    filling = weight_units(counts, product)
+    is_shared = unit.min() == unit.max()  # then no row can take a coarser unit instead
+    least = max(filling.max() if is_shared else _middle(filling), _LEAST_NARROW_INPUT / scale.high.max())
+    return min(math.ceil(max(_middle(even), least) * 2**31) / 2**31, largest_gain(scale, product))
 
 
 def curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
@@ -91,7 +123,7 @@ def by_importance(unit: Floats, following: Layer) -> Floats:
 
 def memory_reach(layer: GRU) -> Floats:
     """Each step moves the memory towards a value in [-1, 1]."""
-    return np.maximum(np.abs(layer.initial_hidden_state), 1).astype(np.float64)
+    return np.full(layer.output_size, max(float(np.abs(layer.initial_hidden_state).max()), 1))
 
 
 def steady_reach(layer: Layer) -> Floats:

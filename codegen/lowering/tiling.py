@@ -1,4 +1,4 @@
-"""Shapes the loops of the Cortex-M4 kernels, trading cycles against bytes of code."""
+"""Shapes the loops of the assembly kernels, trading cycles against bytes of code."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
+
+from codegen.targets import Family
 
 _LOOP_CYCLES, _LOOP_BYTES = 5, 12
 _TILE_CYCLES, _TILE_BYTES = 14, 36
@@ -17,6 +18,7 @@ _CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction
 class Tuning(NamedTuple):
     byte_price: float  # the cycles that a byte of code must save to be worth having
     curve_degree: int  # a higher degree takes longer, and makes a table smaller
+    family: Family = Family.DSP
 
 
 TUNINGS = (
@@ -77,22 +79,23 @@ def plan_sweep(count: int, group: int, bytes_each: int, tuning: Tuning) -> Walk:
 
 
 class Arithmetic(NamedTuple):
-    """The registers that a matrix kernel is free to use, and the cost of one multiply-add."""
+    """The registers that a matrix kernel is free to use, and what it does with each word of weights."""
 
     registers: int
-    multiply_add: Cost
+    per_word: Cost
+    input_words: int = 1  # in a column
+    rows_per_word: int = 1
     row_bytes: int = 12  # to start a sum and to finish it
 
 
-INTEGERS = Arithmetic(12, Cost(1, 4))
 FLOATS = Arithmetic(16, Cost(2, 8))
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`count` tiles of `rows` sums kept in registers. Weights arrive `burst` at a time.
+    """`count` tiles of `rows` sums kept in registers. `burst` registers hold weights.
 
-    There is one walk for each input vector.
+    There is one walk for each input vector. An `interleaved` tile loads a word beside each multiply-add.
     """
 
     rows: int
@@ -100,6 +103,7 @@ class Tile:
     burst: int
     walks: tuple[Walk, ...]
     other_bytes: int
+    interleaved: bool = False
 
     @property
     def cost(self) -> Cost:
@@ -119,7 +123,7 @@ def plan_tiling(
 
     def tiling(height: int) -> Tiling:
         shapes = ((height, rows // height), (rows % height, 1))
-        return tuple(_tile(r, n, columns, arithmetic, tuning.byte_price) for r, n in shapes if r and n)
+        return tuple(_tile(r, n, columns, arithmetic, tuning) for r, n in shapes if r and n)
 
     return min(map(tiling, heights), key=lambda tiles: sum(_price(t, tuning.byte_price) for t in tiles))
 
@@ -128,28 +132,38 @@ def _price(tile: Tile, byte_price: float) -> float:
     return tile.cost.cycles + byte_price * tile.cost.code_bytes
 
 
-def _tile(rows: int, count: int, columns: tuple[int, ...], arithmetic: Arithmetic, byte_price: float) -> Tile:
+def _tile(rows: int, count: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
-    free, (cycles, code_bytes) = arithmetic.registers - rows, arithmetic.multiply_add
+    free, (cycles, code_bytes) = arithmetic.registers - rows, arithmetic.per_word
+    width, height = arithmetic.input_words, math.ceil(rows / arithmetic.rows_per_word)
     other_bytes = (_TILE_BYTES + arithmetic.row_bytes * rows) * len(columns)
-    room = (_CACHED_BYTES - other_bytes) // len(columns)
+    room, is_integer = (_CACHED_BYTES - other_bytes) // len(columns), arithmetic.registers < FLOATS.registers
 
-    def split(inputs: int) -> Tile:
+    def walks(group: int, each: Callable[[int], Cost]) -> tuple[Walk, ...]:
+        return tuple(plan_walk(n, group, each, tuning.byte_price / count, room) for n in columns)
+
+    if tuning.family is Family.DUAL_ISSUE and is_integer:
+        column = Cost(height * cycles + width, height * (code_bytes + 4) + 4 * width)
+        ahead = min(3, free - 2 * width, height + 1)  # a multiply needs its load two cycles before
+        return Tile(rows, count, ahead, walks(1, lambda _: column), other_bytes, interleaved=True)
+
+    def split(group: int) -> Tile:
+        burst = free - group * width
+
         def each(values: int) -> Cost:
-            products = values * rows
-            loads = 1 + math.ceil(products / (free - inputs))
-            short_loads = arithmetic.registers == INTEGERS.registers and free <= 6
-            size = loads * (2 if short_loads else 4) + products * code_bytes
-            return Cost(loads + values + products * (1 + cycles), size)
+            words = values * height
+            loads = 1 + math.ceil(words / burst)
+            size = loads * (2 if is_integer and free <= 6 else 4) + words * code_bytes
+            return Cost(loads + values * width + words * (1 + cycles), size)
 
-        walks = tuple(plan_walk(n, inputs, each, byte_price / count, room) for n in columns)
-        return Tile(rows, count, free - inputs, walks, other_bytes)
+        return Tile(rows, count, burst, walks(group, each), other_bytes)
 
-    return min(map(split, range(2, min(free - 1, 7))), key=lambda tile: _price(tile, byte_price))
+    groups = [group for group in range(1, 7) if 2 <= group * width <= free - 2]
+    return min(map(split, groups), key=lambda tile: _price(tile, tuning.byte_price))
 
 
-def pack(matrix: NDArray[Any], height: int) -> NDArray[Any]:
-    """The order in which kernels read: tile after tile of `height` rows, each column by column."""
-    whole = len(matrix) // height * height
-    tiles = matrix[:whole].reshape(-1, height, matrix.shape[1]).transpose(0, 2, 1)
-    return np.concatenate([tiles.ravel(), matrix[whole:].T.ravel()])
+def tiled(matrix: NDArray[Any], tiling: Tiling) -> list[NDArray[Any]]:
+    """For each shape of tile, its rows as [count, rows, ...]."""
+    whole = tiling[0].rows * tiling[0].count
+    parts = zip(tiling, (matrix[:whole], matrix[whole:]), strict=False)
+    return [rows.reshape(tile.count, tile.rows, *matrix.shape[1:]) for tile, rows in parts]
