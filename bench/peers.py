@@ -64,17 +64,20 @@ PEERS: dict[str, Sources] = {
 }
 
 
+def built(sources: list[str], policy: Policy, target: Target, flags: str, folder: Path) -> Figures:
+    is_arm, step = target.core.tools is ARM, str(folder / "step.o")
+    library = ("--specs=nano.specs", "--specs=nosys.specs") if is_arm else ("--specs=picolibc.specs",)
+    sections = ("-ffunction-sections", "-fdata-sections")
+    gcc(target).run([*library, *flags.split(), *sections, *sources, "-c", "-o", step])
+    no_script = () if is_arm else ("-T/dev/null",)  # or picolibc adds its own
+    figures = measure(policy, HEADER, target, gcc(target, step, "-nostartfiles", *library, "-lm", *no_script), "-O2")
+    if figures.error > 1e-4:
+        raise ValueError(f"{sources[-1]} is wrong on {target.name}, and a fast wrong answer does not count")
+    return figures
+
+
 def at_best_flags(peer: str, policy: Policy, target: Target) -> Figures:
     """The best that any of the flags gives, in each figure."""
-    is_arm = target.core.tools is ARM
-    library = ("--specs=nano.specs", "--specs=nosys.specs") if is_arm else ("--specs=picolibc.specs",)
     with TemporaryDirectory() as folder:
-        arguments, built, runs = PEERS[peer](policy, Path(folder)), f"{folder}/step.o", []
-        for flags in FLAGS:
-            sections = ("-ffunction-sections", "-fdata-sections")
-            gcc(target).run([*library, *flags.split(), *sections, *arguments, "-c", "-o", built])
-            linker = gcc(target, built, "-nostartfiles", *library, "-lm", *("-T/dev/null",) * (not is_arm))
-            runs.append(measure(policy, HEADER, target, linker, "-O2"))
-    if max(run.error for run in runs) > 1e-4:
-        raise ValueError(f"{peer} is wrong on {target.name}, and a fast wrong answer does not count")
-    return Figures(*map(min, *runs))
+        sources = PEERS[peer](policy, Path(folder))
+        return Figures(*map(min, *(built(sources, policy, target, flags, Path(folder)) for flags in FLAGS)))

@@ -7,11 +7,13 @@ from codegen.targets import Target
 
 def size_rows(lowered: Lowered) -> list[Row]:
     program = lowered.program
-    kernels = "32-bit integer" if program.uses_integers else "float"
-    reason = ", because the faster ones lose accuracy on these weights" if lowered.fell_back else ""
+    kernels = f"{program.weight_bits}-bit integer" if program.uses_integers else "float"
+    reason = "; the faster ones lose accuracy on these weights" if lowered.fell_back else ""
     flash = f"about {program.flash_bytes:,} bytes, of which " if program.tuned else ""
+    allowed = f"{lowered.tolerance.error:g} is allowed{', relative above 1' * lowered.tolerance.is_relative}"
     return [
-        ("Kernels", f"{kernels}{reason}; largest error {lowered.error:.1e} against the float64 reference"),
+        ("Kernels", f"{kernels}{reason}"),
+        ("Error", f"{lowered.error:.1e} at most against the float64 reference; {allowed}"),
         ("Flash", f"{flash}{program.constant_bytes:,} bytes of weights and tables"),
         ("RAM", f"{program.ram_bytes:,} bytes"),
     ]

@@ -1,6 +1,7 @@
 """From a policy to a program. Every decision about the generated code is taken here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,63 +11,77 @@ from codegen.errors import CodegenError
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.ops import Op
 from codegen.lowering.planner import assemble
+from codegen.lowering.products import BYTES, HALVES, PAIRS
 from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
+from codegen.lowering.tolerances import FOR_FLOAT32, Tolerances, tolerances
 from codegen.model import LSTM, Activation, Dense, Policy
-from codegen.model.accuracy import Comparison, compare
+from codegen.model.accuracy import Comparison, Tolerance, compare
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
-from codegen.options import Precision, chosen
-from codegen.targets import Target
+from codegen.options import Precision
+from codegen.targets import Family, Target
 
 _CHECKED_MULTIPLY_ADDS = 30_000_000
-_CHECKED_STEPS = 100
+_CHECKED_STEPS = 100  # ten times as many at a narrow precision, whose error is near its tolerance
+_SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 
 
-class _Family(NamedTuple):
+class _Kernels(NamedTuple):
     lower: Callable[[list[Step], Tuning], list[Op]]
-    share: float = 0.75  # of the tolerance that it may use, leaving room for inputs that were not tried
+    share: float = 0.75  # of the tolerance that they may use, leaving room for inputs that were not tried
+    is_fallback: bool = False
 
 
-_LEAN_INTEGERS = _Family(partial(lower_fixed, noise=2e-7), share=0.25)
-_INTEGERS = _Family(partial(lower_fixed, noise=0))
-_CORE_FLOATS = _Family(partial(lower_real, heights=CORE_HEIGHTS))
-_VECTOR_FLOATS = _Family(partial(lower_real, heights=VECTOR_HEIGHTS))
+_LEAN_WORDS = _Kernels(partial(lower_fixed, noise=2e-7), share=0.25)
+_WORDS = _Kernels(lower_fixed)
+_PAIRS = _Kernels(partial(lower_fixed, product=PAIRS), share=0.5)
+_HALVES = _Kernels(partial(lower_fixed, product=HALVES), is_fallback=True)
+_BYTES = _Kernels(partial(lower_fixed, product=BYTES))
+_CORE_FLOATS = _Kernels(partial(lower_real, heights=CORE_HEIGHTS))
+_VECTOR_FLOATS = _Kernels(partial(lower_real, heights=VECTOR_HEIGHTS))
 
 
 class Lowered(NamedTuple):
     program: Program
-    error: float  # against the reference, on the example or else on usual observations
-    fell_back: bool  # whether it takes floats because integers, though faster, were not accurate enough
+    error: float  # against the reference, on usual observations
+    tolerance: Tolerance
+    fell_back: bool  # whether faster kernels were not accurate enough
 
 
-def lower(policy: Policy, target: Target, precision: str) -> Lowered:
+def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
-    chosen(Precision, precision)
-    flat = stages(policy)
-    if target.core is None:
-        families = [_VECTOR_FLOATS]
-    elif _floats_are_faster([step for _, steps in flat for step in steps]):
-        families = [_CORE_FLOATS, _INTEGERS]
-    else:
-        families = [_LEAN_INTEGERS, _INTEGERS, _CORE_FLOATS]
-    passing = []
-    for family in families:
+    allowed, flat, passing = tolerances(precision, tolerance), stages(policy), []
+    weight_bytes = {Precision.INT16: 2, Precision.INT8: 1}.get(Precision(precision), 4)
+    budget = 1.1 * weight_bytes * policy.parameter_count + 4096
+    for kernels in _candidates(Precision(precision), target.family, flat):
         with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
-            program = _within_flash(policy, flat, family, tuned=target.core is not None)
-            usual, extreme = _check(policy, program)
+            program = _within_flash(policy.input_size, flat, kernels, target.family, budget)
+            usual, extreme = _check(policy, program, allowed)
         if usual.passed and extreme.passed:
-            fell_back = family is _CORE_FLOATS and family is not families[0]
-            passing.append(Lowered(program, usual.largest_error, fell_back))
-            if usual.share <= family.share:
+            passing.append(Lowered(program, usual.largest_error, allowed.usual, kernels.is_fallback))
+            if usual.share <= kernels.share:
                 return passing[-1]
     if passing:
         return min(passing, key=lambda lowered: lowered.error)
+    remedy = "look for huge weights, or a normaliser whose spread is almost zero"
+    if tolerance or precision != Precision.FLOAT32:
+        remedy = "take a wider --precision, or accept the error with --tolerance"
     raise CodegenError(
-        f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual};"
-        " look for huge weights, or a normaliser whose spread is almost zero"
+        f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual}; {remedy}"
     )
+
+
+def _candidates(precision: Precision, family: Family, flat: list[tuple[int, list[Step]]]) -> list[_Kernels]:
+    """The fastest first."""
+    if precision is not Precision.FLOAT32:
+        return [_PAIRS, _HALVES] if precision is Precision.INT16 else [_BYTES]
+    if family is Family.VECTOR:
+        return [_VECTOR_FLOATS]
+    if family.has_assembly and _floats_are_faster([step for _, steps in flat for step in steps]):
+        return [_CORE_FLOATS, _WORDS]
+    return [_LEAN_WORDS, _WORDS, _CORE_FLOATS._replace(is_fallback=True)]
 
 
 def _floats_are_faster(steps: list[Step]) -> bool:
@@ -79,28 +94,29 @@ def _floats_are_faster(steps: list[Step]) -> bool:
 
 
 def _within_flash(
-    policy: Policy, flat: list[tuple[int, list[Step]]], family: _Family, tuned: bool
+    input_size: int, flat: list[tuple[int, list[Step]]], kernels: _Kernels, family: Family, budget: float
 ) -> Program:
-    """The most unrolled program that takes no more than 1.1 times the weights, plus 4 KB."""
-    budget = 1.1 * 4 * policy.parameter_count + 4096
-    for tuning in TUNINGS:
-        calls = [(agents, family.lower(steps, tuning)) for agents, steps in flat]
-        program = assemble(policy.input_size, calls, tuning, tuned)
+    """The most unrolled program, with the fastest tables, that the budget has room for."""
+    tunings = (
+        Tuning(price if family.has_assembly else _SMALLEST_CODE, degree, family)
+        for price, degree, _ in TUNINGS
+    )
+    for tuning in dict.fromkeys(tunings):
+        program = assemble(input_size, [(n, kernels.lower(steps, tuning)) for n, steps in flat], tuning)
         if program.flash_bytes <= budget:
             break
     return program
 
 
-def _check(policy: Policy, program: Program) -> tuple[Comparison, Comparison]:
+def _check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Comparison, Comparison]:
     """Runs as much of the example, and of the probes, as takes a moment."""
     multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
-    rows = _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds)
+    rows, is_plain = _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds), allowed == FOR_FLOAT32
     extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
-    usual = extreme[:, :USUAL_SEQUENCES]
+    samples = [] if policy.example and is_plain else [extreme[:, :USUAL_SEQUENCES]]
     if policy.example is not None:
-        usual = policy.example.observations[: np.clip(rows, 4, _CHECKED_STEPS)]
-        usual = usual[:, : np.clip(rows // len(usual), 1, 64)].astype(np.float32)
-    return (
-        compare(policy.network, usual, program.run(usual), policy.run(usual)),
-        compare_on_probes(policy, extreme, program.run(extreme)),
-    )
+        example = policy.example.observations[: np.clip(rows, 4, _CHECKED_STEPS * (1 if is_plain else 10))]
+        samples.append(example[:, : np.clip(rows // len(example), 1, 64)].astype(np.float32))
+    usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.usual) for x in samples]
+    worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
+    return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)

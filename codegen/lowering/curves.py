@@ -80,7 +80,9 @@ class Curve:
     @property
     def code_bytes(self) -> int:
         """Of one evaluation."""
-        return 28 + 4 * self.degree + 6 * (self.degree not in (1, 3)) + 16 * (not self.odd) + 4 * self.one_sided
+        return (
+            28 + 4 * self.degree + 6 * (self.degree not in (1, 3)) + 16 * (not self.odd) + 4 * self.one_sided
+        )
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         """|x| << exponent counts segments, with 32 bits after the point."""

@@ -12,7 +12,16 @@ import numpy as np
 from codegen.lowering import scales
 from codegen.lowering.between import between
 from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
-from codegen.lowering.fixed_ops import PACKED_SHIFT, Dequantise, FixedDense, FixedGru, GruSums, Narrow, Normalise, Quantise
+from codegen.lowering.fixed_ops import (
+    PACKED_SHIFT,
+    Dequantise,
+    FixedDense,
+    FixedGru,
+    GruSums,
+    Narrow,
+    Normalise,
+    Quantise,
+)
 from codegen.lowering.ops import Array, Guard, Op
 from codegen.lowering.products import FULL, WORDS, Product
 from codegen.lowering.scales import Scale, counted, input_weights, integers
@@ -82,7 +91,9 @@ class _Matrices:
         units = scale.unit.astype(np.float32)[:, None]
         return [
             *self.ops,
-            Dequantise(label="output", size=len(units), tuning=self.tuning, columns=units, shifted=scale.shifted),
+            Dequantise(
+                label="output", size=len(units), tuning=self.tuning, columns=units, shifted=scale.shifted
+            ),
         ]
 
     def _normalise(self, layer: Layer, scale: Scale) -> Scale:
@@ -97,7 +108,9 @@ class _Matrices:
         return Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
 
     def _narrow(self, label: str, size: int, gain: float) -> Narrow:
-        return Narrow(label=label, size=size, tuning=self.tuning, product=self.product, multiplier=round(gain * 2**32))
+        return Narrow(
+            label=label, size=size, tuning=self.tuning, product=self.product, multiplier=round(gain * 2**32)
+        )
 
     def _scale_input(self, gain: float) -> None:
         if not self.product.is_narrow:
@@ -113,10 +126,16 @@ class _Matrices:
         degree = self.tuning.curve_degree - self.product.curve_degrees_saved
         return fit_curve(activation, degree, self.product.curve_error, alpha)
 
-    def _tiling(self, rows: int, inputs: tuple[int, ...], heights: tuple[int, ...], row_bytes: int = 12) -> Tiling:
+    def _tiling(
+        self, rows: int, inputs: tuple[int, ...], heights: tuple[int, ...], row_bytes: int = 12
+    ) -> Tiling:
         arithmetic, columns = self.product.arithmetic, tuple(map(self.product.columns, inputs))
         if self.tuning.family.has_assembly:
-            heights = tuple(height for height in heights if height + 2 * arithmetic.input_words + 2 <= arithmetic.registers)
+            heights = tuple(
+                height
+                for height in heights
+                if height + 2 * arithmetic.input_words + 2 <= arithmetic.registers
+            )
         elif _PLAIN_C_HEIGHT in heights:
             heights = (_PLAIN_C_HEIGHT,)
         # Two rows share a word of 8-bit weights, so an odd height would waste some.

@@ -13,7 +13,7 @@ from codegen.model import GRU, Activate, Activation, Dense
 from codegen.model.arrays import Floats
 
 CORE_HEIGHTS = (4, 5, 6, 7, 8)
-VECTOR_HEIGHTS = (8,)
+VECTOR_HEIGHTS = (12,)  # three vectors of sums hide an addition's latency, and fit an Xtensa's registers
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

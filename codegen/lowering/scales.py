@@ -70,10 +70,11 @@ def bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
 def finest_units(weights: Floats, scale: Scale, steady: Floats, product: Product) -> Floats:
     """For each row, the smallest unit in which its sum fits 32 bits, and each of its weights the product."""
     low, high = bounds(weights, scale)
-    return np.maximum(
+    units: Floats = np.maximum(
         (np.maximum(-low, high) + steady) / (FULL - product.margin),
         weight_units(weights / largest_gain(scale, product), product),
     )
+    return units
 
 
 def weight_units(weights: Floats, product: Product) -> Floats:
@@ -86,8 +87,8 @@ def largest_gain(scale: Scale, product: Product) -> float:
     """Of inputs on their way into a product. The weights' rounding may take half of its margin."""
     if not product.is_narrow:
         return 1
-    largest = min(product.largest_input, product.margin * 2.0**product.dropped / len(scale.unit))
-    return math.floor(largest / scale.high.max() * 2**31) / 2**31
+    largest: float = min(product.largest_input, product.margin * 2.0**product.dropped / len(scale.unit))
+    return math.floor(largest / float(scale.high.max()) * 2**31) / 2**31
 
 
 def input_gain(weights: Floats, scale: Scale, unit: Floats, product: Product) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.lowering.program import Program
+from codegen.lowering.tolerances import INT16
 from codegen.model import Policy
 from codegen.model.accuracy import TOLERANCE
 from codegen.model.arrays import Floats
@@ -33,7 +34,9 @@ def plan_self_test(policy: Policy, program: Program) -> SelfTest:
     observations = np.resize(stored, (_STEPS, 1, policy.input_size))
     expected = policy.run(observations)
     rounding = np.abs(program.run(observations) - expected).max()
-    tolerance = max(2 * TOLERANCE * max(1, np.abs(expected).max()), 8 * rounding)
+    # Builds differ in how floats round, which can move a 16-bit input by a step. The weights' error is fixed.
+    least, factor = (2 * TOLERANCE, 8) if program.weight_bits == 32 else (INT16.error, 2)
+    tolerance = max(least * max(1, np.abs(expected).max()), factor * rounding)
     stride = -(-policy.output_size // _ACTIONS_PER_STEP)
     actions = expected[:, 0, ::stride].astype(np.float32)
     return SelfTest(stored, actions, stride, float(f"{tolerance:.1g}"), _checksum(program))

@@ -14,6 +14,16 @@ _MOST_ROUNDING = 100  # tolerances; without a cap, one damaged weight of 1e30 wo
 
 
 @dataclass(frozen=True)
+class Tolerance:
+    error: float = TOLERANCE
+    is_relative: bool = True  # to a step's largest action, where that is over 1
+    far: float = 128  # on probes, it grows with the input from this many spreads out
+
+
+FLOAT32 = Tolerance()
+
+
+@dataclass(frozen=True)
 class Comparison:
     """The largest error, and the place that comes closest to what is allowed there."""
 
@@ -37,18 +47,23 @@ class Comparison:
 
 
 def compare(
-    network: Layer, observations: Floats, actions: Floats, expected: Floats, unit: Floats | float = 1
+    network: Layer,
+    observations: Floats,
+    actions: Floats,
+    expected: Floats,
+    unit: Floats | float = 1,
+    tolerance: Tolerance = FLOAT32,
 ) -> Comparison:
-    """Allows 1e-5, times a step's largest action or `unit`, whichever is larger.
+    """Allows the tolerance, times a step's largest action or `unit`, whichever is larger.
 
     Where float32 itself cannot do that well on these observations, its rounding is allowed, up to a cap.
     """
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
-    allowed = np.broadcast_to(TOLERANCE * np.maximum(unit, size), error.shape)
+    allowed = np.broadcast_to(tolerance.error * np.maximum(unit, size * tolerance.is_relative), error.shape)
     share = float((error / allowed).max())
-    if share > 1:
+    if share > 1 and tolerance == FLOAT32:
         rounding = _ROUNDING_MARGIN * _float32_error(network, observations)
         allowed = np.clip(rounding, allowed, _MOST_ROUNDING * allowed)
     worst = step, sequence, action = np.unravel_index(np.argmax(error / allowed), error.shape)

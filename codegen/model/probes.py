@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from codegen.model.accuracy import Comparison, compare, usual_range
+from codegen.model.accuracy import FLOAT32, Comparison, Tolerance, compare, usual_range
 from codegen.model.arrays import FLOAT32_MAX, Floats
 from codegen.model.policy import Policy
 
 USUAL_SEQUENCES = 3  # they come first
 # One sequence for each of these multiples of the usual spread.
 _GAINS = (*[1] * USUAL_SEQUENCES, 0, 1e-3, 4, 16, 128, 2048, 65536)
-_FAR = 128  # spreads from the centre
 
 
 def probes(policy: Policy, steps: int) -> Floats:
@@ -30,14 +29,15 @@ def usual_observations(policy: Policy, steps: int) -> Floats:
     return source[:steps, :USUAL_SEQUENCES].astype(np.float32)
 
 
-def compare_on_probes(policy: Policy, observations: Floats, actions: Floats) -> Comparison:
+def compare_on_probes(
+    policy: Policy, observations: Floats, actions: Floats, tolerance: Tolerance = FLOAT32
+) -> Comparison:
     """Rounding is relative to the largest input, so far from the usual range the tolerance grows with it."""
     centre, spread = _usual_range(policy)
     clipped = policy.observation_clip.run(observations) if policy.observation_clip else observations
     distance = np.abs((clipped - centre) / spread).max(axis=(0, 2), keepdims=True)
-    return compare(
-        policy.network, observations, actions, policy.run(observations), np.maximum(1, distance / _FAR)
-    )
+    unit = np.maximum(1, distance / tolerance.far)
+    return compare(policy.network, observations, actions, policy.run(observations), unit, tolerance)
 
 
 def _usual_range(policy: Policy) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.lowering import lower
+from codegen.lowering.tolerances import FOR_FLOAT32, Tolerances, tolerances
 from codegen.model import Policy
 from codegen.model.accuracy import compare
 from codegen.model.arrays import Floats
@@ -37,20 +38,30 @@ class Verification:
         return all(check.passed for check in self.checks)
 
 
-def verify(policy: Policy, target: Target, precision: str, progress: Progress) -> Verification:
-    files = c_files(policy, lower(policy, target, precision).program, "policy")
+def verify(
+    policy: Policy, target: Target, precision: str, progress: Progress, tolerance: float | None = None
+) -> Verification:
+    files = c_files(policy, lower(policy, target, precision, tolerance).program, "policy")
     with compiled(files, (policy.input_size, policy.output_size), target) as runner:
-        return Verification(runner.compiler.version, check_runner(policy, runner, progress))
+        checks = check_runner(policy, runner, progress, tolerances(precision, tolerance))
+        return Verification(runner.compiler.version, checks)
 
 
-def check_runner(policy: Policy, runner: Runner, progress: Progress = lambda _: lambda: None) -> list[Check]:
+def check_runner(
+    policy: Policy,
+    runner: Runner,
+    progress: Progress = lambda _: lambda: None,
+    allowed: Tolerances = FOR_FLOAT32,
+) -> list[Check]:
     seeded = probes(policy, _PROBE_STEPS)
     usual, extreme = seeded[:, :USUAL_SEQUENCES], seeded[:, USUAL_SEQUENCES:]
     example = policy.example and policy.example.rounded(policy.network, np.float32)
     stepped = progress(_steps(seeded) + (_steps(example.observations) if example else 0))
 
     def replay(name: str, observations: Floats, expected: Floats) -> Check:
-        result = compare(policy.network, observations, runner.run(observations, stepped), expected)
+        result = compare(
+            policy.network, observations, runner.run(observations, stepped), expected, 1, allowed.usual
+        )
         if not result.passed:
             return Check(name, False, str(result))
         detail = f"{_steps(observations)} steps, largest error {result.largest_error:.1e}"
@@ -59,7 +70,7 @@ def check_runner(policy: Policy, runner: Runner, progress: Progress = lambda _: 
     checks = [replay("example", example.observations, example.actions)] if example else []
     checks.append(replay("usual inputs", usual, policy.run(usual)))
     # Actions can be huge here, so an absolute error would say little.
-    result = compare_on_probes(policy, extreme, runner.run(extreme, stepped))
+    result = compare_on_probes(policy, extreme, runner.run(extreme, stepped), allowed.extreme)
     detail = f"{_steps(extreme)} steps, at most {result.error / result.allowed:.0%} of the tolerance"
     checks.append(Check("extreme inputs", result.passed, detail if result.passed else str(result)))
     checks.append(_guards(runner, usual[:3, 0]))

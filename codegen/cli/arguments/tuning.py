@@ -25,5 +25,14 @@ def add_tuning(command: ArgumentParser) -> None:
         "--precision",
         choices=values(Precision),
         default=DEFAULT_PRECISION,
-        help="the accuracy of the arithmetic (default: %(default)s)",
+        help="the width of the weights; narrower is faster and smaller (default: %(default)s)",
+    )
+
+
+def add_tolerance(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--tolerance",
+        type=positive,
+        metavar="ERROR",
+        help="refuse code whose actions are further off than this (default: 1e-5, 2e-3 or 0.1 by precision)",
     )

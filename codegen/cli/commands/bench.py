@@ -19,7 +19,7 @@ def run(given: Namespace) -> None:
     target, board = _machine(given)
     policy = load(given)
     with at(given.file), progress(f"Measuring on {target.name}"):
-        program = lower(policy, target, given.precision).program
+        program = lower(policy, target, given.precision, given.tolerance).program
         result = bench(policy, program, target, board)
     rate = given.rate or policy.control_hz
     shares = board and fit(result, board, rate)
