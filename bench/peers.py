@@ -70,7 +70,9 @@ def built(sources: list[str], policy: Policy, target: Target, flags: str, folder
     sections = ("-ffunction-sections", "-fdata-sections")
     gcc(target).run([*library, *flags.split(), *sections, *sources, "-c", "-o", step])
     no_script = () if is_arm else ("-T/dev/null",)  # or picolibc adds its own
-    figures = measure(policy, HEADER, target, gcc(target, step, "-nostartfiles", *library, "-lm", *no_script), "-O2")
+    figures = measure(
+        policy, HEADER, target, gcc(target, step, "-nostartfiles", *library, "-lm", *no_script), "-O2"
+    )
     if figures.error > 1e-4:
         raise ValueError(f"{sources[-1]} is wrong on {target.name}, and a fast wrong answer does not count")
     return figures

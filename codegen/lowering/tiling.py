@@ -41,7 +41,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Walk:
-    """Crosses `straight` values without a loop, then `loops` times `unrolled` more, `group` at a time."""
+    """Crosses `straight` values without a loop, and `loops` times `unrolled` more, `group` at a time."""
 
     group: int
     straight: int

@@ -10,6 +10,7 @@ from codegen import CodegenError
 from codegen.lowering import lower
 from codegen.lowering.curves import fit_curve
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Normalise, Quantise
+from codegen.lowering.products import WORDS
 from codegen.model import GRU, Activation, Clip, Dense, Policy, Rescale, Sequential, Standardize
 from codegen.model.accuracy import compare
 from tests.support.builds import CORE, HOST
@@ -40,7 +41,7 @@ def test_any_policy_holds_on_inputs_that_export_never_saw(policy):
 @pytest.mark.parametrize("name", ["TANH", "FAST_TANH", "GELU", "GELU_ERF", "GELU_TANH", "SILU", "ELU"])
 def test_curves_are_as_accurate_as_float32(name, degree):
     activation = Activation[name]
-    curve, exponent = fit_curve(activation, degree), np.array(9)
+    curve, exponent = fit_curve(activation, degree, WORDS.curve_error), np.array(9)
     x = np.linspace(-(2**31), 2**31 - 1, 400_001).astype(np.int64)
     unit = curve.segment * 2.0 ** (exponent - 32)
     values = curve(x, exponent) * (2.0**-29 if curve.odd else unit)

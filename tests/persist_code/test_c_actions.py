@@ -47,9 +47,7 @@ def both_families(tuning=TUNINGS[0], make=with_every_layer):
         lambda steps: lower_fixed(steps, tuning, 0),
         lambda steps: lower_real(steps, tuning, CORE_HEIGHTS),
     ):
-        program = assemble(
-            policy.input_size, [(n, family(steps)) for n, steps in stages(policy)], tuning, tuned=True
-        )
+        program = assemble(policy.input_size, [(n, family(steps)) for n, steps in stages(policy)], tuning)
         yield policy, c_files(policy, program, "policy")
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.metadata import distribution
 
 from codegen.lowering import lower
+from codegen.lowering.tolerances import tolerances
 from codegen.persist_code.c import c_files
 from codegen.targets import ARM, TARGETS
 from codegen.toolchain.compilers import Compiler, zig
@@ -69,8 +70,8 @@ def suited(flags, compiler_name):
     return spelt if compiler_name == "gcc" else [*spelt, "-Wno-unknown-warning-option"]
 
 
-def sources(policy, tuned_for=CORE, name="policy", split=False):
-    return c_files(policy, lower(policy, tuned_for, "float32").program, name, split=split)
+def sources(policy, tuned_for=CORE, name="policy", split=False, precision="float32"):
+    return c_files(policy, lower(policy, tuned_for, precision).program, name, split=split)
 
 
 @contextmanager
@@ -95,8 +96,9 @@ def assembled(*lines, on=CORE, outputs=1):
     return compiled({"policy.h": ASSEMBLED % "\\n".join(lines)}, (8, outputs), on, checks=False)
 
 
-def failures(policy, runner):
-    return [check for check in check_runner(policy, runner) if not check.passed]
+def failures(policy, runner, precision="float32"):
+    checks = check_runner(policy, runner, allowed=tolerances(precision))
+    return [check for check in checks if not check.passed]
 
 
 def build_and_run(compiler, folder, *arguments):

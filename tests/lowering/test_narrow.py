@@ -1,0 +1,122 @@
+"""The int16 and int8 programs, run in NumPy, against the float64 reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codegen import CodegenError
+from codegen.lowering import lower
+from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow
+from codegen.lowering.products import BYTES, HALVES, PAIRS
+from codegen.lowering.steps import stages
+from codegen.lowering.tiling import TUNINGS
+from codegen.model import GRU, Dense, Example, Policy, Sequential, Standardize
+from tests.support.builds import CORE
+from tests.support.policies import Seeded, policies, raptor
+
+NARROW = [("int16", 2e-3), ("int8", 0.1)]
+
+
+def error(policy, precision, observations):
+    observations = observations.astype(np.float32)
+    expected = policy.run(observations)
+    return np.abs(lower(policy, CORE, precision).program.run(observations) - expected).max()
+
+
+def test_raptor_holds_its_error_for_100_000_steps():
+    policy = raptor()
+    observations = Seeded(5).values(100_000, 1, 22)
+    # The second half wanders slowly, as a flight does, so that the memory has something to hold.
+    observations[50_000:] = np.sin(np.arange(50_000)[:, None, None] * Seeded(6).values(22, scale=0.003))
+    assert error(policy, "int16", observations) < 2e-3
+
+
+@pytest.mark.parametrize("hold", [6, 10, 14])
+def test_a_memory_that_is_held_does_not_drift(hold):
+    gru = Seeded().gru(4, 8)
+    biases = gru.biases_input + np.repeat([0, hold, 0], 8)
+    slow = GRU(gru.weights_input, biases, gru.weights_hidden, gru.biases_hidden, gru.initial_hidden_state)
+    assert error(Policy(slow), "int16", Seeded(1).values(3000, 1, 4)) < 2e-3
+
+
+@pytest.mark.parametrize(("precision", "allowed"), NARROW)
+def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed):
+    seeded, scales = Seeded(), 10.0 ** np.arange(-6, 7)
+    first, *rest = seeded.chain(13, (32, "RELU"), (32, "TANH"), (4, "IDENTITY")).layers
+    actor, seen = (
+        Sequential([replace(first, weights=first.weights / scales), *rest]),
+        seeded.values(9, 1, 13) * scales,
+    )
+    unscaled = Policy(actor, Example(seen, actor.run(seen)))
+    assert error(unscaled, precision, seeded.values(1, 200, 13) * scales) < allowed / 2
+    normalised = Policy(Sequential([Standardize(5000 * scales, 1 / scales), first, *rest]))
+    assert error(normalised, precision, (5000 + seeded.values(1, 200, 13)) * scales) < allowed / 2
+
+
+@settings(max_examples=60)
+@given(policies(), st.sampled_from([PAIRS, HALVES, BYTES]))
+def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
+    """Interval arithmetic on the integers themselves."""
+
+    def reach(narrow, weights, low, high):
+        assert np.abs(weights).max() < 2 ** (product.weight_bits - 1)
+        low, high = narrow.scaled(np.array([low, high]))
+        assert -low <= product.largest_input >= high
+        ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
+        return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
+
+    for _, steps in stages(policy):
+        ops = lower_fixed(steps, TUNINGS[0], product=product)
+        for source, narrow, op in zip(ops, ops[1:], ops[2:], strict=False):
+            if not isinstance(narrow, Narrow):
+                continue
+            high = 2**31 - 1
+            if isinstance(source, FixedGru):
+                high = max(np.abs(source.initial).max(), 2**29 * 1.001 / 2**source.excess)
+            elif isinstance(source, FixedDense) and source.curve and source.curve.odd:
+                high = np.abs(source.curve(np.arange(0, 2**20, 7), np.array(20))).max()
+            span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
+            if isinstance(op, FixedDense):
+                total = reach(narrow, op.weights, *span) + np.abs(op.biases)
+            else:
+                held = int(max(np.abs(op.initial).max(), 2**29 * 1.001 / 2**op.excess))
+                total = reach(narrow, op.sums.weights_input, *span) + np.abs(op.sums.biases)
+                total += reach(op.narrow, op.sums.weights_hidden, -held, held)
+                total[2::3] += np.abs(op.sums.candidate_biases)
+            assert total.max() < 2**31
+
+
+@pytest.mark.parametrize(("precision", "allowed"), NARROW)
+@pytest.mark.parametrize("activation", ["RELU", "TANH"])
+def test_the_worst_input_for_each_row_is_only_rounded(precision, allowed, activation):
+    actor = Seeded().chain(50, (40, activation), (3, "IDENTITY"))
+    signs = np.sign(actor.layers[0].weights)
+    observations = np.nextafter(np.float32([[[1]], [[2]]]), 0) * np.vstack([signs, -signs])
+    assert error(Policy(actor), precision, observations) < allowed * np.abs(actor.run(observations)).max()
+
+
+def test_a_tighter_tolerance_takes_slower_kernels_and_then_refuses():
+    usual, tight = lower(raptor(), CORE, "int16"), lower(raptor(), CORE, "int16", 4e-4)
+    assert not usual.fell_back and tight.fell_back and tight.program.weight_bits == 16
+    assert tight.error <= 4e-4 < usual.error
+    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-05 is allowed.*--tolerance"):
+        lower(raptor(), CORE, "int16", 1e-5)
+
+
+def test_a_policy_that_int8_ruins_is_refused_unless_the_user_accepts_it():
+    # The action is the small difference of two large, nearly equal units.
+    weights = Seeded().values(1, 16) + [[0], [0.002]] * Seeded(1).values(2, 16)
+    policy = Policy(Sequential([Dense(weights, np.zeros(2)), Dense([[100, -100]], [0], "TANH")]))
+    with pytest.raises(CodegenError, match="int8 cannot reproduce"):
+        lower(policy, CORE, "int8")
+    assert lower(policy, CORE, "int8", 2).error > 0.1
+
+
+@pytest.mark.parametrize("tolerance", [0, -1, np.nan, np.inf])
+def test_a_tolerance_must_be_positive(tolerance):
+    with pytest.raises(CodegenError, match="positive number"):
+        lower(raptor(), CORE, "int16", tolerance)

@@ -1,0 +1,130 @@
+"""Every precision on every core: the compiled code, tuned and plain, against its NumPy twin."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from codegen.lowering import lower
+from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.planner import assemble
+from codegen.lowering.products import BYTES, HALVES, PAIRS, WORDS
+from codegen.lowering.steps import stages
+from codegen.lowering.tiling import TUNINGS
+from codegen.model import Policy
+from codegen.model.containers import widest
+from codegen.model.probes import probes
+from codegen.persist_code.c import c_files
+from codegen.targets import TARGETS, Family
+from codegen.toolchain.bench import count_cycles
+from codegen.toolchain.compilers import zig
+from codegen.toolchain.runner import Status
+from tests.support.builds import (
+    CC,
+    CORE,
+    CORE_CC,
+    CORE_COMPILERS,
+    FIRMWARE,
+    HOST,
+    HOST_COMPILERS,
+    STRICT,
+    failures,
+    running,
+    sources,
+    suited,
+)
+from tests.support.policies import Seeded, raptor, shapes, with_every_layer, with_imported_layers
+
+CORES = [target for target in TARGETS.values() if target.core]
+PRODUCTS = [WORDS, HALVES, PAIRS, BYTES]
+SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("zig" not in HOST_COMPILERS)
+
+
+def built_with(policy, product, tuning):
+    calls = [(n, lower_fixed(steps, tuning, product=product)) for n, steps in stages(policy)]
+    program = assemble(policy.input_size, calls, tuning)
+    return program, c_files(policy, program, "policy")
+
+
+def assert_same_bits(policy, program, files, on, flags, compiler=None):
+    observations = probes(policy, 2)
+    with running(policy, on, compiler=compiler, flags=[*flags, "-ffp-contract=off"], files=files) as runner:
+        assert np.array_equal(runner.run(observations), program.run(observations))
+
+
+@pytest.mark.parametrize("product", PRODUCTS, ids=lambda product: product.name)
+@pytest.mark.parametrize("target", TARGETS.values(), ids=list(TARGETS))
+def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
+    policy = with_every_layer()
+    program, files = built_with(policy, product, TUNINGS[1]._replace(family=target.family))
+    if target is HOST:
+        assert_same_bits(policy, program, files, HOST, ["-std=c99", "-O1", *STRICT, *SANITISERS], CC)
+        return
+    assert_same_bits(policy, program, files, target, ["-std=c99", "-Os", *STRICT])
+    if target.name in ("cortex-m4f", "cortex-m0plus"):
+        assert_same_bits(policy, program, files, target, ["-O2", "-DPOLICY_PORTABLE", *STRICT])
+
+
+@settings(max_examples=25)
+@given(
+    shapes(),
+    st.sampled_from(PRODUCTS),
+    st.sampled_from(TUNINGS),
+    st.sampled_from([Family.DSP, Family.DUAL_ISSUE]),
+)
+def test_any_shape_of_tile_gives_the_twins_bits(policy, product, tuning, family):
+    assert_same_bits(policy, *built_with(policy, product, tuning._replace(family=family)), CORE, ["-Os"])
+
+
+@pytest.mark.parametrize("target", CORES, ids=lambda target: target.name)
+def test_each_core_verifies_the_imported_layers_with_zig(target):
+    policy = with_imported_layers()
+    files = sources(policy, target, precision="int16")
+    with running(policy, target, compiler=zig(target), flags=["-Os", *STRICT], files=files) as core:
+        assert not failures(policy, core, "int16")
+
+
+@pytest.mark.parametrize(("precision", "allowed"), [("int16", 2e-3), ("int8", 0.1)])
+@pytest.mark.parametrize("firmware", ["px4", "betaflight-Ofast"])
+def test_raptor_replays_under_firmware_flags(precision, allowed, firmware):
+    policy, flags = raptor(), FIRMWARE[firmware].split()
+    files = sources(policy, precision=precision)
+    with running(
+        policy, compiler=CORE_CC, flags=suited(flags, next(iter(CORE_COMPILERS))), files=files
+    ) as core:
+        assert np.abs(core.run(policy.example.observations) - policy.example.actions).max() < allowed
+        assert core.self_test() is Status.OK
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_the_self_test_still_catches_a_broken_kernel(precision):
+    policy = raptor()
+    header, edits = re.subn(r"multiplier <<= left;", "", sources(policy, precision=precision)["policy.h"])
+    with running(policy, HOST, files={"policy.h": header}) as runner:
+        assert edits and runner.self_test() is Status.SELF_TEST_FAILED
+
+
+@settings(max_examples=8)
+@given(shapes(), st.sampled_from([("int16", 2), ("int8", 1)]))
+def test_narrow_code_keeps_within_flash_ram_and_stack(policy, choice):
+    precision, weight_bytes = choice
+    program = lower(policy, CORE, precision, 1).program
+    with running(policy, files=c_files(policy, program, "policy"), checks=False) as core:
+        core.reset()
+        assert len({count_cycles(core, CORE.core, x).core for x in probes(policy, 1)[0, 2::3]}) == 1
+        rows = sum(leaf.output_size for leaf, _ in policy.network.leaves()) * (precision == "int8")
+        assert core.flash_bytes <= 1.1 * weight_bytes * policy.parameter_count + 4096 + 3 * rows
+        assert core.ram_bytes <= 512 + 32 * widest(policy.network) and core.stack_bytes <= 256
+
+
+def test_the_hosts_kernels_vectorise(tmp_path):
+    (tmp_path / "policy.h").write_text(sources(Policy(Seeded().chain(32, (48, "RELU"))), HOST)["policy.h"])
+    main = '#include "policy.h"\nint f(policy_state *s, float *x) { return policy_step(s, x, x); }\n'
+    (tmp_path / "main.c").write_text(main)
+    for compiler in HOST_COMPILERS.values():
+        compiler.run(["-O2", "-S", tmp_path / "main.c", "-o", tmp_path / "main.s"])
+        assembly = (tmp_path / "main.s").read_text()
+        assert re.search(r"(mul|fmadd\d+)ps|fm(ul|la)\S*\s+v\d", assembly)
+        assert not re.search(r"(mul|fmadd\d+)ss", assembly)
