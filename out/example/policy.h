@@ -34,7 +34,7 @@
  *
  * Options, to define before including this file:
  *   POLICY_WEIGHTS_SECTION  the linker section for the weights, such as ".ccmram"
- *   POLICY_PORTABLE         plain C even on a Cortex-M4F
+ *   POLICY_PORTABLE         plain C even where the assembly would run
  */
 #ifndef POLICY_GENERATED_H
 #define POLICY_GENERATED_H
@@ -85,10 +85,10 @@ POLICY_API policy_status policy_peek(policy_state *state, const float *observati
 POLICY_API policy_status policy_self_test(policy_state *state);
 
 /* ---- Kernels
- * Layers work on 32-bit integers, which a Cortex-M4 multiplies and adds in one cycle. The values of a
- * layer share a scale: value = integer * unit * 2^shift. Units are folded into the weights, such that no
- * sum can overflow. The shift follows the data, such that the largest value keeps all its bits. A
- * magnitude is all the sizes ORed together. */
+ * Layers work on integers: 32-bit weights and 32-bit sums. The values of a layer share a scale:
+ * value = integer * unit * 2^shift. Units are folded into the weights, such that no sum can overflow.
+ * The shift follows the data, such that the largest value keeps all its bits. A magnitude is all the
+ * sizes ORed together. */
 
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FP) \
     && defined(__ARM_ARCH_PROFILE) && !defined(POLICY_PORTABLE)
@@ -114,11 +114,6 @@ POLICY_KERNEL uint32_t policy_peak_22(const float *values)
 {
     __asm__(
         "movs r1, #0\n"                              /* two running maxima, 16 bits each */
-        "ldm r0!, {r2, r3}\n"
-        "pkhtb r2, r2, r3, asr #16\n"
-        "bic r2, r2, #0x80008000\n"
-        "usub16 r3, r2, r1\n"
-        "sel r1, r2, r1\n"
         "movw r12, #5\n"
         "2:\n"
         ".rept 2\n"
@@ -130,6 +125,11 @@ POLICY_KERNEL uint32_t policy_peak_22(const float *values)
         ".endr\n"
         "subs r12, #1\n"
         "bne 2b\n"
+        "ldm r0!, {r2, r3}\n"
+        "pkhtb r2, r2, r3, asr #16\n"
+        "bic r2, r2, #0x80008000\n"
+        "usub16 r3, r2, r1\n"
+        "sel r1, r2, r1\n"
         "lsrs r2, r1, #16\n"
         "usub16 r3, r2, r1\n"
         "sel r1, r2, r1\n"
@@ -148,20 +148,6 @@ POLICY_KERNEL uint32_t policy_quantise_22(const float *input, int32_t *output, u
         "rsb r3, r3, #284\n"
         "lsls r3, r3, #23\n"
         "vmov s15, r3\n"                             /* the scale, a power of two */
-        "vldm r0!, {s0-s5}\n"
-        "vmul.f32 s0, s0, s15\n"
-        "vmul.f32 s1, s1, s15\n"
-        "vmul.f32 s2, s2, s15\n"
-        "vmul.f32 s3, s3, s15\n"
-        "vmul.f32 s4, s4, s15\n"
-        "vmul.f32 s5, s5, s15\n"
-        "vcvt.s32.f32 s0, s0\n"
-        "vcvt.s32.f32 s1, s1\n"
-        "vcvt.s32.f32 s2, s2\n"
-        "vcvt.s32.f32 s3, s3\n"
-        "vcvt.s32.f32 s4, s4\n"
-        "vcvt.s32.f32 s5, s5\n"
-        "vstm r1!, {s0-s5}\n"
         "movw r3, #2\n"
         "2:\n"
         "vldm r0!, {s0-s7}\n"
@@ -184,6 +170,20 @@ POLICY_KERNEL uint32_t policy_quantise_22(const float *input, int32_t *output, u
         "vstm r1!, {s0-s7}\n"
         "subs r3, #1\n"
         "bne 2b\n"
+        "vldm r0!, {s0-s5}\n"
+        "vmul.f32 s0, s0, s15\n"
+        "vmul.f32 s1, s1, s15\n"
+        "vmul.f32 s2, s2, s15\n"
+        "vmul.f32 s3, s3, s15\n"
+        "vmul.f32 s4, s4, s15\n"
+        "vmul.f32 s5, s5, s15\n"
+        "vcvt.s32.f32 s0, s0\n"
+        "vcvt.s32.f32 s1, s1\n"
+        "vcvt.s32.f32 s2, s2\n"
+        "vcvt.s32.f32 s3, s3\n"
+        "vcvt.s32.f32 s4, s4\n"
+        "vcvt.s32.f32 s5, s5\n"
+        "vstm r1!, {s0-s5}\n"
         "movs r0, r2\n"
         "bx lr\n"
     );
@@ -285,8 +285,8 @@ POLICY_KERNEL uint32_t policy_normalise_12(int32_t *values, uint32_t magnitude, 
     __asm__(
         "push {r4, r5, r6, r7}\n"
         "clz r3, r1\n"
+        "subs r3, #1\n"
         "subs r3, r2, r3\n"
-        "adds r3, #1\n"
         "usat r3, #16, r3\n"
         "negs r1, r1\n"
         "and r3, r3, r1, asr #31\n"                  /* the shift that remains: none for zeros */
@@ -535,19 +535,56 @@ POLICY_KERNEL void policy_copy_fixed_10(const int32_t *input, volatile int32_t *
 
 #else /* The same kernels in plain C, over the same weights. */
 
-/* a * b / 2^32, rounded, as Arm's SMMULR gives it. A macro, because -Os would call a function. */
-#define POLICY_PRODUCT(a, b) ((int32_t)(((int64_t)(a) * (b) + 0x80000000) >> 32))
+/* sum + a * b / 2^32, rounded, as Arm's SMMLAR gives it. */
+#if defined(__GNUC__) && defined(__thumb__) && !defined(__thumb2__) && !defined(POLICY_PORTABLE)
+/* A Cortex-M0 has no long multiply, and too few registers for what a compiler makes of four short ones. */
+static inline __attribute__((always_inline)) int32_t policy_add_product(int32_t sum, int32_t a, int32_t b)
+{
+    int32_t lower, part;
+    __asm__(".syntax unified\n"
+            "uxth %[lower], %[a]\n"
+            "asrs %[a], %[a], #16\n"
+            "movs %[part], %[lower]\n"
+            "muls %[part], %[b_low], %[part]\n"
+            "lsrs %[part], %[part], #16\n"
+            "muls %[lower], %[b_high], %[lower]\n"
+            "adds %[lower], %[part]\n"         /* a_low * b / 2^16 */
+            "movs %[part], %[a]\n"
+            "muls %[part], %[b_high], %[part]\n"
+            "add %[sum], %[part]\n"            /* a_high * b_high */
+            "muls %[a], %[b_low], %[a]\n"
+            "uxth %[part], %[lower]\n"
+            "adds %[a], %[part]\n"
+            "asrs %[lower], %[lower], #16\n"
+            "asrs %[a], %[a], #16\n"
+            "adcs %[a], %[lower]\n"            /* the last bit shifted out rounds */
+            "add %[sum], %[a]\n"
+            : [sum] "+&r"(sum), [a] "+&l"(a), [lower] "=&l"(lower), [part] "=&l"(part)
+            : [b_low] "l"(b & 0xffff), [b_high] "l"(b >> 16)
+            : "cc");
+    return sum;
+}
+#define POLICY_ADD_PRODUCT(sum, a, b) policy_add_product(sum, a, b)
+#elif SIZE_MAX > 0xffffffff /* Macros, because -Os would call a function. Each is its machines' quickest. */
+#define POLICY_ADD_PRODUCT(sum, a, b) ((sum) + (int32_t)(((int64_t)(a) * (b) + 0x80000000) >> 32))
+#elif defined(__ARM_FEATURE_DSP)
+#define POLICY_ADD_PRODUCT(sum, a, b) \
+    ((int32_t)((((uint64_t)(uint32_t)(sum) << 32 | 0x80000000u) + (uint64_t)((int64_t)(a) * (b))) >> 32))
+#else
+#define POLICY_ADD_PRODUCT(sum, a, b) \
+    ((sum) + (int32_t)((int64_t)(a) * (b) >> 32) + (int32_t)((uint32_t)((int64_t)(a) * (b)) >> 31))
+#endif
+#define POLICY_PRODUCT(a, b) POLICY_ADD_PRODUCT(0, a, b)
 
 /* A table's value at |x|. Each segment has its own polynomial, in the offset from the segment's middle. */
 static inline int32_t policy_curve(const int32_t *table, uint32_t segments, size_t degree, int32_t x, uint32_t exponent)
 {
-    const uint64_t position = (uint64_t)(uint32_t)(x ^ (x >> 31)) << exponent;
-    const uint32_t segment = (uint32_t)(position >> 32);
-    const int32_t offset = (int32_t)((uint32_t)position ^ 0x80000000u);
+    const uint32_t size = (uint32_t)(x ^ (x >> 31)), segment = size >> 1 >> (31 - exponent);
+    const int32_t offset = (int32_t)(size << exponent ^ 0x80000000u);
     const int32_t *const terms = table + (segment < segments ? segment : segments - 1) * (degree + 1);
     int32_t y = terms[0];
     for (size_t i = 1; i <= degree; ++i) {
-        y = terms[i] + POLICY_PRODUCT(y, offset);
+        y = POLICY_ADD_PRODUCT(terms[i], y, offset);
     }
     return y;
 }
@@ -591,14 +628,17 @@ static inline uint32_t policy_dense_22x12_relu_measuring(const int32_t *weights,
         int32_t sum_4 = weights[4] >> shift;
         int32_t sum_5 = weights[5] >> shift;
         weights += 6;
-        for (size_t i = 0; i < 22; ++i, weights += 6) {
-            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
-            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
-            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
-            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
-            sum_4 += POLICY_PRODUCT(weights[4], input[i]);
-            sum_5 += POLICY_PRODUCT(weights[5], input[i]);
-        }
+        const int32_t *input_left = input;
+        do { /* -Os would test a for loop at its top, which takes a second branch */
+            const int32_t x = *input_left++;
+            sum_0 = POLICY_ADD_PRODUCT(sum_0, weights[0], x);
+            sum_1 = POLICY_ADD_PRODUCT(sum_1, weights[1], x);
+            sum_2 = POLICY_ADD_PRODUCT(sum_2, weights[2], x);
+            sum_3 = POLICY_ADD_PRODUCT(sum_3, weights[3], x);
+            sum_4 = POLICY_ADD_PRODUCT(sum_4, weights[4], x);
+            sum_5 = POLICY_ADD_PRODUCT(sum_5, weights[5], x);
+            weights += 6;
+        } while (input_left != input + 22);
         *next++ = sum_0;
         *next++ = sum_1;
         *next++ = sum_2;
@@ -641,14 +681,17 @@ static inline void policy_gru_sums_12x10(const int32_t *weights, const int32_t *
         int32_t sum_4 = weights[4];
         int32_t sum_5 = weights[5];
         weights += 6;
-        for (size_t i = 0; i < 10; ++i, weights += 6) {
-            sum_0 += POLICY_PRODUCT(weights[0], memory[i]);
-            sum_1 += POLICY_PRODUCT(weights[1], memory[i]);
-            sum_2 += POLICY_PRODUCT(weights[2], memory[i]);
-            sum_3 += POLICY_PRODUCT(weights[3], memory[i]);
-            sum_4 += POLICY_PRODUCT(weights[4], memory[i]);
-            sum_5 += POLICY_PRODUCT(weights[5], memory[i]);
-        }
+        const int32_t *memory_left = memory;
+        do { /* -Os would test a for loop at its top, which takes a second branch */
+            const int32_t x = *memory_left++;
+            sum_0 = POLICY_ADD_PRODUCT(sum_0, weights[0], x);
+            sum_1 = POLICY_ADD_PRODUCT(sum_1, weights[1], x);
+            sum_2 = POLICY_ADD_PRODUCT(sum_2, weights[2], x);
+            sum_3 = POLICY_ADD_PRODUCT(sum_3, weights[3], x);
+            sum_4 = POLICY_ADD_PRODUCT(sum_4, weights[4], x);
+            sum_5 = POLICY_ADD_PRODUCT(sum_5, weights[5], x);
+            weights += 6;
+        } while (memory_left != memory + 10);
         sum_0 >>= shift;
         sum_1 >>= shift;
         sums[1] = sum_2 >> shift;
@@ -657,14 +700,17 @@ static inline void policy_gru_sums_12x10(const int32_t *weights, const int32_t *
         sum_4 >>= shift;
         sums[5] = sum_5 >> shift;
         sum_5 = *weights++ >> shift;
-        for (size_t i = 0; i < 12; ++i, weights += 6) {
-            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
-            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
-            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
-            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
-            sum_4 += POLICY_PRODUCT(weights[4], input[i]);
-            sum_5 += POLICY_PRODUCT(weights[5], input[i]);
-        }
+        const int32_t *input_left = input;
+        do { /* -Os would test a for loop at its top, which takes a second branch */
+            const int32_t x = *input_left++;
+            sum_0 = POLICY_ADD_PRODUCT(sum_0, weights[0], x);
+            sum_1 = POLICY_ADD_PRODUCT(sum_1, weights[1], x);
+            sum_2 = POLICY_ADD_PRODUCT(sum_2, weights[2], x);
+            sum_3 = POLICY_ADD_PRODUCT(sum_3, weights[3], x);
+            sum_4 = POLICY_ADD_PRODUCT(sum_4, weights[4], x);
+            sum_5 = POLICY_ADD_PRODUCT(sum_5, weights[5], x);
+            weights += 6;
+        } while (input_left != input + 12);
         sums[0] = sum_0;
         sums[3] = sum_1;
         sums[2] = sum_2;
@@ -698,12 +744,15 @@ static inline void policy_dense_10x4_unshifted(const int32_t *weights, const int
         int32_t sum_2 = weights[2];
         int32_t sum_3 = weights[3];
         weights += 4;
-        for (size_t i = 0; i < 10; ++i, weights += 4) {
-            sum_0 += POLICY_PRODUCT(weights[0], input[i]);
-            sum_1 += POLICY_PRODUCT(weights[1], input[i]);
-            sum_2 += POLICY_PRODUCT(weights[2], input[i]);
-            sum_3 += POLICY_PRODUCT(weights[3], input[i]);
-        }
+        const int32_t *input_left = input;
+        do { /* -Os would test a for loop at its top, which takes a second branch */
+            const int32_t x = *input_left++;
+            sum_0 = POLICY_ADD_PRODUCT(sum_0, weights[0], x);
+            sum_1 = POLICY_ADD_PRODUCT(sum_1, weights[1], x);
+            sum_2 = POLICY_ADD_PRODUCT(sum_2, weights[2], x);
+            sum_3 = POLICY_ADD_PRODUCT(sum_3, weights[3], x);
+            weights += 4;
+        } while (input_left != input + 10);
         *next++ = sum_0;
         *next++ = sum_1;
         *next++ = sum_2;
