@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
 from codegen.persist_code.rendering import comment
@@ -12,6 +14,29 @@ Row = tuple[str, str]
 
 def layer_rows(policy: Policy) -> Iterator[Row]:
     return (("Layers", f"{leaf.label}: {leaf}") for leaf in labelled_leaves(policy))
+
+
+def included_rows(policy: Policy) -> Iterator[Row]:
+    """The parts that most often get lost on the way, whether or not they are there."""
+    parts = {
+        "Normaliser": policy.normaliser,
+        "Observation clip": _in_deviations(policy) or policy.observation_clip,
+        "Action clip": policy.action_clip,
+        "Action scale": policy.action_scale,
+    }
+    for heading, part in parts.items():
+        yield heading, f"included: {part}" if part else "none"
+
+
+def _in_deviations(policy: Policy) -> str | None:
+    """The observation clip as trainers give it, where it is one limit on the normalised values."""
+    clip, normaliser = policy.observation_clip, policy.normaliser
+    if clip is None or normaliser is None or clip.input_size != normaliser.input_size:
+        return None
+    limits = np.concatenate([-normaliser.run(clip.low), normaliser.run(clip.high)])
+    return (
+        f"clip to [{-limits[0]:g}, {limits[0]:g}] once normalised" if np.allclose(limits, limits[0]) else None
+    )
 
 
 def example_row(policy: Policy) -> Row:

@@ -1,17 +1,17 @@
 """Checkpoint files. The content tells the format on the way in, and the suffix on the way out."""
 
-import gzip
 import hashlib
-import io
-import zlib
 from os import PathLike
 from pathlib import Path
 
-from codegen import limits
+from numpy.typing import ArrayLike
+
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
-from codegen.formats import hdf5, header, tar
+from codegen.formats import hdf5, header, onnx, sb3, tar
+from codegen.formats.additions import Additions, Source
 from codegen.formats.read_policy import Choices, read_policy
+from codegen.formats.reading import ZIP_SIGNATURE, gunzipped, read_file
 from codegen.formats.write_policy import policy_tree
 from codegen.model import Policy
 from codegen.options import Gates, chosen
@@ -23,23 +23,30 @@ def load(
     gru: str | None = None,
     agents: int | None = None,
     td3_clamp: bool | None = None,
+    output: str | None = None,
+    normalizer: str | PathLike[str] | None = None,
+    action_clip: tuple[ArrayLike, ArrayLike] | None = None,
+    action_scale: ArrayLike | None = None,
+    action_offset: ArrayLike | None = None,
 ) -> Policy:
-    """Reads a checkpoint and replays its example. The options settle what no example can."""
+    """Reads a policy and replays its example.
+
+    The first options settle what the file leaves open. The last four add what it left outside;
+    `normalizer="none"` says that there was no normaliser.
+    """
     choices = Choices(None if gru is None else chosen(Gates, gru), agents, td3_clamp)
+    additions = Additions(normalizer, action_clip, action_scale, action_offset)
     with at(path):
-        try:
-            limits.require(Path(path).stat().st_size, limits.FILE_BYTES, "bytes")
-            with Path(path).open("rb") as stream:
-                stored = _limited(stream)
-        except OSError as error:
-            raise CodegenError(f"cannot read it: {error.strerror}") from None
-        policy = _read(_gunzipped(stored) if stored.startswith(b"\x1f\x8b") else stored, choices)
-    object.__setattr__(policy, "file_sha256", hashlib.sha256(stored).hexdigest())
+        stored = read_file(Path(path))
+        source = _read(gunzipped(stored), Path(path).parent, choices, output)
+        policy = additions.complete(source)
+    if policy is source.policy and source.self_contained:
+        object.__setattr__(policy, "file_sha256", hashlib.sha256(stored).hexdigest())
     return policy
 
 
 def save(policy: Policy, path: str | PathLike[str]) -> None:
-    """Writes a checkpoint that RLtools loads, as `.h5` or `.tar`."""
+    """Writes a checkpoint in RLtools' layout, as `.h5` or `.tar`."""
     with at(path):
         match Path(path).suffix.lower():
             case ".h5" | ".hdf5":
@@ -51,26 +58,18 @@ def save(policy: Policy, path: str | PathLike[str]) -> None:
     write_atomically({Path(path): content})
 
 
-def _limited(stream: io.BufferedIOBase) -> bytes:
-    buffer = io.BytesIO()
-    while block := stream.read(2**20):
-        buffer.write(block)
-        limits.require(buffer.tell(), limits.FILE_BYTES, "bytes")
-    return buffer.getvalue()
+def _read(content: bytes, folder: Path, choices: Choices, output: str | None) -> Source:
+    is_onnx, is_zip = onnx.is_onnx(content), content.startswith(ZIP_SIGNATURE)
+    if (is_onnx or is_zip) and choices != Choices():
+        raise CodegenError("--gru, --agents and --td3-clamp are for RLtools' files; leave them out")
+    if is_onnx:
+        return onnx.read(content, folder, output)
+    if output is not None:
+        raise CodegenError("--output picks an output of an ONNX graph, and this is none; the folder is --out")
+    return sb3.read(content) if is_zip else Source(_read_rltools(content, choices))
 
 
-def _gunzipped(content: bytes) -> bytes:
-    try:
-        return _limited(gzip.GzipFile(fileobj=io.BytesIO(content)))
-    except (OSError, EOFError, zlib.error) as error:
-        raise CodegenError(f"this gzip file is cut short or damaged; copy it again ({error})") from None
-
-
-def _read(content: bytes, choices: Choices) -> Policy:
-    if not content:
-        raise CodegenError("the file is empty; copy or save it again")
-    if content.startswith(b"version https://git-lfs"):
-        raise CodegenError("this is a Git LFS pointer, not the checkpoint itself; run `git lfs pull`")
+def _read_rltools(content: bytes, choices: Choices) -> Policy:
     if content.startswith(hdf5.SIGNATURE):
         with hdf5.opened(content) as root:
             return read_policy(root, choices)
@@ -78,4 +77,7 @@ def _read(content: bytes, choices: Choices) -> Policy:
         return read_policy(tar.read(content), choices, may_hide_clamp=True)
     if header.is_header(content):
         return read_policy(header.read(content), choices)
-    raise CodegenError("this is not an RLtools checkpoint: not HDF5, not tar and not a checkpoint.h in UTF-8")
+    raise CodegenError(
+        "this is not an RLtools checkpoint (HDF5, tar or a checkpoint.h in UTF-8),"
+        " not ONNX and not a Stable-Baselines3 zip"
+    )

@@ -66,10 +66,8 @@ def _gelu_tanh(x: Floats, factor: float) -> Floats:
     return result
 
 
-def _gelu_erf(x: Floats) -> Floats:
-    erfc = np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), x.dtype, x.size)
-    result: Floats = 0.5 * x * erfc.reshape(x.shape)
-    return result
+def erf(x: Floats) -> Floats:
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
 _FUNCTIONS: dict[Activation, Callable[[Floats], Floats]] = {
@@ -82,7 +80,7 @@ _FUNCTIONS: dict[Activation, Callable[[Floats], Floats]] = {
     Activation.ELU: lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
     Activation.LEAKY_RELU: lambda x: x,
     Activation.SILU: lambda x: x * _sigmoid(x),
-    Activation.GELU_ERF: _gelu_erf,
+    Activation.GELU_ERF: lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))),
     Activation.GELU_TANH: lambda x: _gelu_tanh(x, math.sqrt(2 / math.pi)),
     Activation.SOFTSIGN: lambda x: x / (1 + np.abs(x)),
 }

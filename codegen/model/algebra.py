@@ -1,11 +1,13 @@
 """Exact ways to move a scale and offset past, or into, a neighbouring layer. All work in float64."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from codegen.model.layers import Clip, Dense, Rescale
+from codegen.model.arrays import FLOAT32_MAX
+from codegen.model.layers import Clip, Dense, Layer, Rescale
 from codegen.model.recurrent import GRU, LSTM
 
 
@@ -27,3 +29,27 @@ def clip_after(clip: Clip, rescale: Rescale) -> Clip:
     """The clip that, placed after `rescale`, does what `clip` did before it."""
     ends = [rescale.run(np.where(rescale.scale == 0, 0, bound)) for bound in (clip.low, clip.high)]
     return Clip(np.minimum(*ends), np.maximum(*ends))
+
+
+def chained(first: Rescale, second: Rescale) -> Rescale:
+    return Rescale(first.scale.astype(np.float64) * second.scale, second.run(first.offset))
+
+
+def clip_then_scale(run: Iterable[Layer]) -> tuple[Clip | None, Rescale | None]:
+    """One clip and then one scale that do what any run of clips and scales does."""
+    clip, rescale = None, None
+    for layer in run:
+        if isinstance(layer, Rescale):
+            rescale = chained(rescale, layer) if rescale else layer
+            continue
+        assert isinstance(layer, Clip)
+        if rescale:
+            # A value that is scaled by 0 is a constant, which is clipped here and now.
+            flat = rescale.scale == 0
+            scale = np.where(flat, 1, rescale.scale).astype(np.float64)
+            rescale = Rescale(rescale.scale, np.where(flat, layer.run(rescale.offset), rescale.offset))
+            ends = [(bound - rescale.offset.astype(np.float64)) / scale for bound in (layer.low, layer.high)]
+            ends = [np.where(np.abs(end) > FLOAT32_MAX, np.copysign(np.inf, end), end) for end in ends]
+            layer = Clip(np.minimum(*ends), np.maximum(*ends))
+        clip = Clip(layer.run(clip.low), layer.run(clip.high)) if clip else layer
+    return clip, rescale

@@ -1,7 +1,8 @@
 """Layers made of layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -47,6 +48,10 @@ class Sequential(Layer):
         for layer in self.layers:
             x = layer.run(x, dtype)
         return x
+
+    def stepper(self) -> Callable[[Floats], Floats]:
+        steps = [layer.stepper() for layer in self.layers]
+        return lambda x: reduce(lambda values, step: step(values), steps, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +101,10 @@ class MultiAgent(Layer):
         steps, batch, _ = x.shape
         each = self.content.run(x.reshape(steps, batch * self.agents, self.content.input_size), dtype)
         return each.reshape(steps, batch, self.output_size)
+
+    def stepper(self) -> Callable[[Floats], Floats]:
+        step = self.content.stepper()
+        return lambda x: step(x.reshape(-1, self.content.input_size)).reshape(len(x), -1)
 
 
 def with_leaves(layer: Layer, leaves: Iterator[Layer]) -> Layer:

@@ -1,7 +1,7 @@
 """The leaves of a network, each with its reference maths."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,10 @@ class Layer(ABC):
     @abstractmethod
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         """Maps [steps, batch, in] to [steps, batch, out] from reset, computing in `dtype`."""
+
+    def stepper(self) -> Callable[[Floats], Floats]:
+        """A function from [batch, in] to [batch, out] that starts from reset and remembers between calls."""
+        return lambda x: self.run(x[None])[0]
 
     def leaves(self, agents: int = 1) -> Iterator[tuple["Layer", int]]:
         """Each elementary layer in running order, with the number of agents that share it."""

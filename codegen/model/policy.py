@@ -140,6 +140,12 @@ class Policy:
         return any(isinstance(leaf, GRU | LSTM) for leaf, _ in self.actor.leaves())
 
     @property
+    def normaliser(self) -> Standardize | Rescale | None:
+        """The actor's first layer, if it normalises."""
+        first, _ = next(self.actor.leaves())
+        return first if isinstance(first, Standardize | Rescale) else None
+
+    @property
     def bounded(self) -> bool:
         """Whether every action stays between two bounds, whatever the observation."""
         for leaf, _ in reversed(list(self.network.leaves())):

@@ -19,7 +19,7 @@ from codegen.model import (
 from codegen.model.accuracy import compare
 from codegen.model.observation import observation_layout
 from codegen.model.probes import probes
-from tests.support.policies import Seeded
+from tests.support.policies import Seeded, with_every_layer, with_imported_layers
 
 
 def test_clips_and_scale_surround_the_actor_in_order():
@@ -30,6 +30,13 @@ def test_clips_and_scale_surround_the_actor_in_order():
         action_scale=Rescale([10.0], [100.0]),
     )
     assert policy.run([[[0], [7], [-50]]]).ravel().tolist() == [95, 125, 60]
+
+
+@pytest.mark.parametrize("make", [with_every_layer, with_imported_layers])
+def test_single_steps_give_the_same_actions_as_a_sequence(make):
+    policy, observations = make(), Seeded().values(9, 3, 10)
+    step = policy.network.stepper()
+    assert np.abs([step(row) for row in observations] - policy.run(observations)).max() < 1e-12
 
 
 def test_a_policy_keeps_its_own_read_only_weights():

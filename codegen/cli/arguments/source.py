@@ -8,7 +8,28 @@ from codegen.options import Gates
 
 
 def add_source(command: ArgumentParser) -> None:
-    command.add_argument("file", type=Path, metavar="FILE", help="an RLtools HDF5, tar or checkpoint.h file")
+    command.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="an RLtools checkpoint (HDF5, tar, checkpoint.h), an ONNX model or a Stable-Baselines3 zip",
+    )
+    command.add_argument("--output", metavar="NAME", help="which output of an ONNX graph is the action")
+    outside = command.add_argument_group(
+        "what the file left outside; give one number, or one for each action"
+    )
+    outside.add_argument(
+        "--normalizer",
+        metavar="FILE",
+        help="a VecNormalize pickle, or mean and var as .npz or JSON; `none` if there was no normaliser",
+    )
+    outside.add_argument(
+        "--action-clip", type=float, nargs="+", metavar="X", help="LIMIT for both sides, or LOW HIGH pairs"
+    )
+    outside.add_argument(
+        "--action-scale", type=float, nargs="+", metavar="X", help="multiplies, after the clip"
+    )
+    outside.add_argument("--action-offset", type=float, nargs="+", metavar="X", help="is added last")
     unstored = command.add_argument_group("what RLtools does not store, needed only if no example tells")
     unstored.add_argument("--gru", choices=values(Gates), help="the GRU's tanh and sigmoid")
     unstored.add_argument("--agents", type=int, metavar="N", help="the number of agents")

@@ -3,7 +3,15 @@ from argparse import Namespace
 import numpy as np
 
 from codegen.cli.commands.source import load
-from codegen.cli.reports import action_row, airframe_rows, example_row, layer_rows, print_json, print_table
+from codegen.cli.reports import (
+    action_row,
+    airframe_rows,
+    example_row,
+    included_rows,
+    layer_rows,
+    print_json,
+    print_table,
+)
 from codegen.cli.sizes import size_rows
 from codegen.errors import at
 from codegen.lowering import Lowered, lower
@@ -58,6 +66,7 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             ("Checkpoint", comment(policy.name) or "unnamed"),
             ("SHA-256", policy.sha256),
             *layer_rows(policy),
+            *included_rows(policy),
             ("Parameters", f"{policy.parameter_count:,}"),
             *(("Observation", line) for line in layout or [f"{policy.input_size} values of unknown meaning"]),
             action_row(policy),

@@ -1,0 +1,93 @@
+"""What a file left outside: a normaliser, and the action's clip, scale and offset."""
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from codegen.errors import CodegenError, at
+from codegen.formats.normalizers import read_normalizer
+from codegen.model import Clip, Example, Layer, Policy, Rescale, Sequential, Standardize
+from codegen.model.algebra import clip_then_scale
+from codegen.model.arrays import Floats, checked
+
+
+class Source(NamedTuple):
+    """What a reader found."""
+
+    policy: Policy
+    lost_normaliser: str | None = None  # why there may have been one that the file does not hold
+    self_contained: bool = True  # whether the file's hash alone identifies the policy
+
+
+@dataclass(frozen=True)
+class Additions:
+    normalizer: str | PathLike[str] | None
+    action_clip: tuple[ArrayLike, ArrayLike] | None
+    action_scale: ArrayLike | None
+    action_offset: ArrayLike | None
+
+    def complete(self, source: Source) -> Policy:
+        policy = source.policy
+        if self.normalizer is None and source.lost_normaliser:
+            raise CodegenError(
+                f"{source.lost_normaliser}. Without its normaliser a policy gives wrong actions and no error:"
+                " give --normalizer FILE, or --normalizer none if it takes raw observations"
+            )
+        if self.normalizer is not None and self.normalizer != "none":
+            with at(self.normalizer):
+                before = read_normalizer(Path(self.normalizer), policy.input_size)
+            if before and policy.normaliser and not source.lost_normaliser:
+                raise CodegenError(
+                    "it has a normaliser already, and would normalise twice; leave --normalizer out"
+                )
+            policy = _normalised(policy, *before) if before else policy
+        after = self._after(policy.output_size)
+        return _followed(policy, after) if after else policy
+
+    def _after(self, size: int) -> list[Layer]:
+        layers: list[Layer] = []
+        if self.action_clip is not None:
+            with at("--action-clip"):
+                layers.append(Clip(*(_each(bound, size, bounds=True) for bound in self.action_clip)))
+        if self.action_scale is not None or self.action_offset is not None:
+            with at("--action-scale"):
+                scale = _each(1 if self.action_scale is None else self.action_scale, size)
+            with at("--action-offset"):
+                offset = _each(0 if self.action_offset is None else self.action_offset, size)
+            layers.append(Rescale(scale, offset))
+        return layers
+
+
+def _each(values: ArrayLike, size: int, bounds: bool = False) -> Floats:
+    given = checked(np.atleast_1d(values), "the value", (None,), bounds=bounds)
+    if len(given) not in (1, size):
+        raise CodegenError(f"{len(given)} values were given; give one, or one for each of the {size} actions")
+    return np.broadcast_to(given, size)
+
+
+def _normalised(policy: Policy, standardize: Standardize, limit: float) -> Policy:
+    """The clips move in front of the normaliser. The example's observations become raw ones."""
+    size, spread = policy.input_size, 1 / standardize.precision
+    before = [Rescale(standardize.precision, -standardize.mean * standardize.precision)]
+    limited = [Clip(np.full(size, -limit), np.full(size, limit))] if limit < np.inf else []
+    clip, _ = clip_then_scale([*before, *limited, *policy.before.values()])
+    layers = policy.actor.layers if type(policy.actor) is Sequential else [policy.actor]
+    example = policy.example
+    if example is not None:
+        raw = (standardize.mean + spread * example.observations).astype(np.float32)
+        seen = standardize.run(raw).clip(-limit, limit)
+        # Where rounding or the clip moves an observation, the action moves as the network's does.
+        example = Example(raw, example.actions + policy.run(seen) - policy.run(example.observations))
+    return replace(policy, actor=Sequential([standardize, *layers]), observation_clip=clip, example=example)
+
+
+def _followed(policy: Policy, after: list[Layer]) -> Policy:
+    clip, scale = clip_then_scale([*policy.after.values(), *after])
+    example = policy.example and Example(
+        policy.example.observations, Sequential(after).run(policy.example.actions)
+    )
+    return replace(policy, action_clip=clip, action_scale=scale, example=example)

@@ -1,0 +1,24 @@
+"""ONNX graphs that are one chain of layers.
+
+`trace` runs the graph once, following where each value comes from. `chain` turns what leads to the action
+into layers. `rollouts` gives the actions of ONNX's own evaluator, which those layers must reproduce.
+"""
+
+from pathlib import Path
+
+from codegen.extras import require_extra
+from codegen.formats.additions import Source
+
+_FIELD_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
+
+
+def is_onnx(content: bytes) -> bool:
+    """ONNX has no signature, but its first field is a small version number, and a known field follows."""
+    return len(content) > 2 and content[0] == 8 and content[1] < 128 and content[2] in _FIELD_TAGS
+
+
+def read(content: bytes, folder: Path, output: str | None) -> Source:
+    require_extra("onnx", "reading ONNX", "onnx")
+    from codegen.formats.onnx.reader import read_model
+
+    return read_model(content, folder, output)

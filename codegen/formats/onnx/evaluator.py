@@ -1,0 +1,60 @@
+"""ONNX's own reference evaluator, one node at a time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from codegen import limits
+from codegen.errors import CodegenError, quoted
+from codegen.formats.onnx.graph import Array, widened
+
+_SHAPE_VALUES = 64  # a tensor that describes a shape is no larger
+
+
+class Operation:
+    def __init__(self, node: NodeProto, opset: int) -> None:
+        # The evaluator's older BatchNormalization uses the batch's own statistics, unlike the specification.
+        self.node, self._opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
+        self._evaluator: ReferenceEvaluator | None = None
+
+    def output_shapes(self, arguments: Sequence[Array | None]) -> list[tuple[int, ...]]:
+        """Checks the node against its specification, and tells what running it would cost."""
+        given = {
+            name: array for name, array in zip(self.node.input, arguments, strict=True) if array is not None
+        }
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in given.items()
+        }
+        data = {name: numpy_helper.from_array(a) for name, a in given.items() if a.size <= _SHAPE_VALUES}
+        try:
+            schema = onnx.defs.get_schema(self.node.op_type, self._opset)
+            opsets = [helper.make_opsetid("", self._opset)]
+            inferred = onnx.shape_inference.infer_node_outputs(schema, self.node, types, data, None, opsets)
+            tensors = [inferred[name].tensor_type for name in self.node.output if name]
+        except Exception as error:  # ONNX has no one class for its errors
+            raise CodegenError(f"it is not valid ONNX: {quoted(str(error))}") from None
+        if not all(
+            t.HasField("shape") and all(d.HasField("dim_value") for d in t.shape.dim) for t in tensors
+        ):
+            raise CodegenError("the size of its result is unknown")
+        shapes = [tuple(size.dim_value for size in tensor.shape.dim) for tensor in tensors]
+        for shape in shapes:
+            limits.require(math.prod(shape), limits.FILE_VALUES, "values")
+        return shapes
+
+    def run(self, arguments: Sequence[Array | None]) -> list[Array]:
+        """One result for each output that has a name."""
+        try:
+            if self._evaluator is None:  # for a bare node, it would assume the newest opset
+                self._evaluator = ReferenceEvaluator(GraphProto(node=[self.node]), opsets={"": self._opset})
+            with np.errstate(all="ignore"):
+                feeds = dict(zip(self.node.input, arguments, strict=True))
+                results = self._evaluator.run([name for name in self.node.output if name], feeds)
+        except Exception as error:
+            raise CodegenError(f"ONNX's evaluator cannot run it: {quoted(str(error))}") from None
+        return [widened(np.asarray(result)) for result in results]

@@ -1,0 +1,57 @@
+"""Puts the policy together, and holds it to the actions of ONNX's own evaluator."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from codegen.errors import CodegenError, at, quoted
+from codegen.formats.additions import Source
+from codegen.formats.arranging import arranged
+from codegen.formats.onnx.chain import chain
+from codegen.formats.onnx.graph import Graph
+from codegen.formats.onnx.rollouts import Rollouts
+from codegen.formats.onnx.signals import Flow
+from codegen.formats.onnx.trace import Trace
+from codegen.model import Example, Policy, Standardize
+from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
+
+_EXAMPLE_STEPS, _EXTREME_STEPS = 24, 3
+
+
+def read_model(content: bytes, folder: Path, output: str | None) -> Source:
+    graph = Graph(content, folder)
+    action = graph.action(output)
+    observation = graph.observation(action)
+    with np.errstate(all="ignore"):  # a layer refuses whatever is not finite, by name
+        trace = Trace(graph, observation)
+        flow = trace.value(action)
+        with at(f"the output {quoted(action)}"):
+            if not isinstance(flow, Flow):
+                raise CodegenError("it is a constant")
+            signal = trace.meaning.whole(flow)
+        links = list(chain(signal))[::-1]
+        policy = arranged(layer for _, layers in links for layer in layers)
+    rollouts = Rollouts(trace, observation, action, [signal for signal, _ in links])
+    usual, extreme = probes(policy, _EXAMPLE_STEPS)[:, :USUAL_SEQUENCES], probes(policy, _EXTREME_STEPS)
+    with np.errstate(all="ignore"):
+        outcome = compare_on_probes(policy, extreme, rollouts.run(extreme))
+    if not outcome.passed:
+        raise CodegenError(f"ONNX's evaluator gives other actions than the layers that were read: {outcome}")
+    policy = replace(policy, example=Example(usual, rollouts.run(usual)))
+    doubt = (
+        None
+        if _is_normalised(policy)
+        else "the graph has no normaliser at its input, and exporters often lose it"
+    )
+    return Source(policy, doubt, self_contained=not graph.has_data_file)
+
+
+def _is_normalised(policy: Policy) -> bool:
+    """One factor for all inputs is a change of unit, or statistics that were never filled in."""
+    if (layer := policy.normaliser) is None:
+        return False
+    shift, scale = (
+        (layer.mean, layer.precision) if isinstance(layer, Standardize) else (layer.offset, layer.scale)
+    )
+    return bool(shift.any() or (scale != scale[0]).any())

@@ -1,0 +1,33 @@
+"""Stable-Baselines3's zip, as `predict(deterministic=True)` runs it."""
+
+from codegen.errors import CodegenError, at
+from codegen.formats.additions import Source
+from codegen.formats.arranging import arranged
+from codegen.formats.reading import Zip
+from codegen.formats.sb3.actors import ON_POLICY, actor_layers
+from codegen.formats.sb3.settings import Settings
+from codegen.formats.sb3.state_dict import read_state_dict
+
+
+def read(content: bytes) -> Source:
+    archive = Zip(content)
+    if "data" not in archive.names:
+        if any(name.endswith("/data.pkl") for name in archive.names):
+            raise CodegenError(
+                "this is a PyTorch checkpoint, which does not say what its layers do; export it to ONNX"
+            )
+        raise CodegenError("this zip is not a Stable-Baselines3 model; give the file that model.save() wrote")
+    settings = Settings(archive.read("data"))
+    low, high = settings.action_box()
+    inputs, kind = settings.observation_size(), settings.policy_class()
+    with at("policy.pth"):
+        policy = arranged(
+            actor_layers(kind, settings, read_state_dict(archive.read("policy.pth")), low, high)
+        )
+    if policy.input_size != inputs:
+        raise CodegenError(f"the observation has {inputs} values, but the network takes {policy.input_size}")
+    if kind not in ON_POLICY or "_last_original_obs" not in settings.data:
+        return Source(policy, "this kind of model does not record whether it was trained with VecNormalize")
+    if settings.data["_last_original_obs"] is not None:
+        return Source(policy, "it was trained with VecNormalize, whose statistics are in a file of their own")
+    return Source(policy)
