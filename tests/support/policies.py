@@ -28,6 +28,7 @@ from codegen.model import (
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
+ONNX, SB3 = DATA / "imported" / "onnx", DATA / "imported" / "sb3"
 WRITTEN_BY_RLTOOLS = sorted((DATA / "rltools").glob("*.h5"))
 _KINDS = [
     *["dense"] * 6,

@@ -90,6 +90,20 @@ class Graph:
             limits.require(math.prod(shape), limits.FILE_VALUES, "values")
         return shape
 
+    def batch(self, observation: str) -> int:
+        """The first dimension or, in PyTorch's [1 step, batch, values], the second, as in the states."""
+        shape = self.shape(observation)
+        others = (
+            value.type.tensor_type.shape.dim for name, value in self.inputs.items() if name != observation
+        )
+        if (
+            len(shape) == 3
+            and shape[0] == 1
+            and any(len(d) == 3 and d[1].dim_value == shape[1] for d in others)
+        ):
+            return shape[1]
+        return shape[0] if len(shape) > 1 else 1
+
     def array(self, tensor: TensorProto) -> Array:
         with at(f"the tensor {quoted(tensor.name)}"):
             limits.require(len(tensor.dims), 8, "dimensions")

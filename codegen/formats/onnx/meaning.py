@@ -30,8 +30,8 @@ class Loop(NamedTuple):
 
 
 class Meaning:
-    def __init__(self, name: str, shape: Shape) -> None:
-        self.batch = shape[0] if len(shape) > 1 else 1
+    def __init__(self, name: str, shape: Shape, batch: int) -> None:
+        self.batch = batch
         limits.require(self.batch, limits.BATCH, "rows in a batch")
         self.signals: list[Signal] = []
         self.loops: dict[Signal, list[Loop]] = {}

@@ -34,6 +34,7 @@ FORMULAS: dict[str, Callable[..., Array]] = {
     "Reciprocal": np.reciprocal,
     "Abs": np.abs,
     "Erf": erf,
+    "Exp": np.exp,  # also for a Gaussian's spread, whose shape the mean is broadcast to
 }
 
 ELEMENTWISE = (*ACTIVATIONS, *FORMULAS, "Neg", "Clip", "Min", "Max")

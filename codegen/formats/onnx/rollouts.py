@@ -74,7 +74,9 @@ class Rollouts:
                         f"{signal.origin}: its state must come straight from an input of the graph"
                     )
                 following.setdefault(name, np.full(self._flows[name].ids.size, -1))[read.places] = writes
-        outputs = {name: self._flows[name].ids.ravel() for name in trace.graph.outputs if name in self._flows}
+        # An action that equals the hidden state must not stand in for a state output that differs from it.
+        names = [name for name in trace.graph.outputs if name != self._action] or [self._action]
+        outputs = {name: self._flows[name].ids.ravel() for name in names if name in self._flows}
         pairs = {}
         for name, ids in following.items():
             fitting = [output for output in outputs if np.array_equal(outputs[output], ids)]

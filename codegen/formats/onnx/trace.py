@@ -23,13 +23,16 @@ _ON_SIGNALS = (
 )
 _ON_CONSTANTS = (
     *(*MOVES, *CUTS, *ELEMENTWISE, "Shape", "Size", "Cast", "CastLike"),
-    *("Constant", "ConstantOfShape", "Equal", "Where", "Not", "Mod", "Exp", "Log", "ReduceProd"),
+    *("Constant", "ConstantOfShape", "Equal", "Where", "Not", "Mod", "Log", "ReduceProd"),
 )
 
 
 class Trace:
     def __init__(self, graph: Graph, observation: str) -> None:
-        self.graph, self.meaning = graph, Meaning(observation, graph.shape(observation))
+        self.graph, self.meaning = (
+            graph,
+            Meaning(observation, graph.shape(observation), graph.batch(observation)),
+        )
         self.values: dict[str, Value] = {observation: self.meaning.observation}
         self.operations: list[Operation] = []  # those that depend on an input, in order
         self._nodes = self._elements = 0

@@ -169,11 +169,16 @@ def export(network, path, dynamo, opset, batch):
         verbose=False,
         **({} if batch else dynamic),
     )
+    strip(path)
+
+
+def strip(path):
+    """Removes the stack traces, which hold this machine's paths, and a data file that holds nothing."""
     model = onnx.load(path, load_external_data=False)
     for node in model.graph.node:
-        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+        node.ClearField("metadata_props")
     onnx.save(model, path)
-    if dynamo and not (data := path.with_suffix(".onnx.data")).stat().st_size:
+    if (data := path.with_suffix(".onnx.data")).exists() and not data.stat().st_size:
         data.unlink()
 
 

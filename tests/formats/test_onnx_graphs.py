@@ -1,0 +1,188 @@
+"""Graphs written for one question each, against ONNX Runtime."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import codegen
+from codegen import CodegenError
+from codegen.formats.onnx import operators
+from codegen.model import Activation
+from tests.support.graphs import load_raw, runtime, write_graph
+from tests.support.policies import Seeded
+
+PLAIN = "(float[1, 3] x) => (float[1, 3] y)"
+LOOPING = "(float[1, 1, 3] x, float[1, 1, 3] h) => (float[1, 1, 1, 3] y, float[1, 1, 3] next)"
+SEEDED = Seeded()
+CONSTANTS = {
+    "w": SEEDED.values(3, 3),
+    "v": SEEDED.values(3),
+    "wi": SEEDED.values(1, 9, 3),
+    "wh": SEEDED.values(1, 9, 3),
+}
+
+
+def agrees(path, shape, tolerance=1e-5):
+    x, policy = 3 * Seeded(1).values(*shape), load_raw(path)
+    expected = runtime(path).run(None, {"x": x})[0]
+    return (
+        np.abs(policy.run(x.reshape(1, -1, policy.input_size)).ravel() - expected.ravel()).max() < tolerance
+    )
+
+
+@pytest.mark.parametrize("bias", [None, (), (1,), (5,), (1, 5), (1, 1)], ids=str)
+@pytest.mark.parametrize(("on_left", "turn_a", "turn_b"), list(product((0, 1), repeat=3)))
+def test_gemm_in_all_its_forms(tmp_path, on_left, turn_a, turn_b, bias):
+    """The input is first turned so that the product is always x W' or W x'."""
+    turn_x, turn_w = (turn_a, not turn_b) if on_left else (not turn_b, turn_a)
+    weights = Seeded().values(5, 3)
+    constants = {"w": weights.T if turn_w else weights}
+    if bias is not None:
+        biases = Seeded(2).values(*bias) if bias else np.float32(0.4)
+        constants["c"] = biases if on_left or not bias else biases.reshape(-1, 1)
+    body = f"""
+        a = {"Transpose" if turn_x else "Identity"}(x)
+        g = Gemm<alpha=0.7, beta=-1.5, transA={turn_a}, transB={turn_b}>
+            ({"a, w" if on_left else "w, a"}{"" if bias is None else ", c"})
+        y = {"Identity" if on_left else "Transpose"}(g)"""
+    assert agrees(
+        write_graph(tmp_path / "g.onnx", "(float[2, 3] x) => (float[2, 5] y)", body, **constants), (2, 3)
+    )
+
+
+STEPS = [
+    "Add({}, v)", "Sub({}, v)", "Sub(v, {})", "Mul(v, {})", "Mul({}, sparse)", "Div({}, v)", "Neg({})",
+    "Clip({}, low, high)", 'Clip({}, "", high)', "Clip({}, low)", "Max({}, v)", "Min(v, {})",
+    "MatMul({}, w)", "Gemm({}, w, v)", "Tanh({})", "Elu<alpha=0.5>({})", "LeakyRelu({})",
+    "LayerNormalization<epsilon=0.1>({}, v)",
+]  # fmt: skip
+
+
+@given(st.lists(st.sampled_from(STEPS), max_size=5), st.lists(st.sampled_from(STEPS), max_size=5))
+def test_constants_in_any_order_around_and_between_layers(tmp_path_factory, before, after):
+    steps = [*before, "MatMul({}, w)", *after]
+    names = ["x", *(f"t{index}" for index in range(len(steps) - 1)), "y"]
+    body = "\n".join(f"{names[index + 1]} = {step.format(names[index])}" for index, step in enumerate(steps))
+    constants = {
+        "w": CONSTANTS["w"] / 2,
+        "v": [-0.7, 1.3, 0.9],
+        "sparse": [1, 0, -1.0],
+        "low": -0.5,
+        "high": 0.8,
+    }
+    path = tmp_path_factory.getbasetemp() / "steps.onnx"
+    assert agrees(write_graph(path, "(float[n, 3] x) => (float[n, 3] y)", body, **constants), (30, 3))
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        ("g = MatMul(x, w) y = Clip<min=-0.5>(g)", 9),
+        ("g = MatMul(x, w) y = Gelu(g)", 20),
+        ("g = MatMul(x, w) s = Sigmoid(g) y = Mul(s, g)", 17),
+        # What Stable-Baselines3's SAC leaves: the mean is broadcast to the shape of the spread.
+        ("g = MatMul(x, w) e = Exp(g) s = Shape(e) z = ConstantOfShape(s) y = Add(z, g)", 17),
+        # What PyTorch leaves to squeeze a dynamic dimension.
+        (
+            """g = MatMul(x, w) s = Size(g) three = Constant<value_int=3>() c = Equal(s, three)
+            y = If<then_branch = a () => (float[1, 3] p) {p = Tanh(g)},
+                   else_branch = b () => (float[1, 3] q) {q = Sin(g)}>(c)""",
+            17,
+        ),
+    ],
+)
+def test_what_exporters_leave(tmp_path, body, opset):
+    assert agrees(write_graph(tmp_path / "g.onnx", PLAIN, body, opset, w=CONSTANTS["w"]), (1, 3))
+
+
+@pytest.mark.parametrize("biases", ['""', "b"])
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, biases):
+    seeded, states, rows = Seeded(), ["h", "c"][: 1 + (kind == "LSTM")], 4 * (3 + (kind == "LSTM"))
+    given, following = (", ".join(f"float[1, 2, 4] {name}{end}" for name in states) for end in ("", "_next"))
+    options = "hidden_size=4" + ", linear_before_reset=1" * (kind == "GRU")
+    path = write_graph(
+        tmp_path / "g.onnx",
+        f"({given}, float[1, 2, 3] x) => ({following}, float[1, 1, 2, 4] y)",
+        f'y, {"_next, ".join(states)}_next = {kind}<{options}>(x, w, r, {biases}, "", {", ".join(states)})',
+        w=seeded.values(1, rows, 3),
+        r=seeded.values(1, rows, 4),
+        b=seeded.values(1, 2 * rows),
+    )
+    observations, session = seeded.values(9, 2, 3), runtime(path)
+    memory, expected = [np.zeros((1, 2, 4), np.float32)] * len(states), []
+    for step in observations:
+        *memory, action = session.run(None, {"x": step[None], **dict(zip(states, memory, strict=True))})
+        expected.append(action[0, 0])
+    assert np.abs(load_raw(path).run(observations) - expected).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "message"),
+    [
+        (PLAIN, "g = MatMul(x, w) [last] y = Softmax(g)", r"node 'last' \(Softmax\): this operator is not"),
+        (PLAIN, "g = MatMul(x, w) [odd] y = mine.Relu(g)", r"node 'odd' \(Relu\): this operator is not"),
+        (PLAIN, "[cut] s = Slice(x, zero, two, one) y = Tanh(s)", r"node 'cut' \(Slice\) picks or reorders"),
+        (PLAIN, "g = MatMul(x, w) [both] y = Concat<axis=1>(g, x)", r"node 'both' \(Concat\) joins"),
+        (PLAIN, "g = MatMul(x, w) [skip] y = Add(g, x)", r"node 'skip' \(Add\): it joins two paths"),
+        (PLAIN, "g = MatMul(x, w) t = Tanh(g) [gate] y = Mul(g, t)", r"node 'gate' \(Mul\): it joins"),
+        (PLAIN, "g = MatMul(x, w) [bare] y = Erf(g)", r"node 'bare' \(Erf\): it is only supported as"),
+        (PLAIN, "g = MatMul(x, w) y = Cast<to=7>(g)", "only a cast to float32"),
+        (PLAIN, "z = Sub(v, v) d = Div(x, z) y = MatMul(d, w)", "divides value 0 by zero"),
+        (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"biases\[.\] is nan"),
+        (PLAIN, "y = Tanh(x)", "has no weights"),
+        (PLAIN, "y = MatMul(x, absent)", "nothing gives the tensor 'absent'"),
+        (PLAIN, "z = ConstantOfShape(huge) y = Add(x, z)", "over the limit"),
+        ("(float[1, 4] x) => (float[1, 3] y)", "y = Gemm(x, w)", r"\(Gemm\)"),
+        ("(float16[1, 3] x) => (float16[1, 3] y)", "y = Tanh(x)", "export the model in float32"),
+        ("(float[1, n] x) => (float[1, 3] y)", "y = MatMul(x, w)", "make only the batch dynamic"),
+        ("(float[3, 3] x) => (float[3, 3] y)", "y = MatMul(w, x)", "each observation of the batch alike"),
+        ("(float[3, 3] x) => (float[3, 3] y)", "y = Gemm(x, w, w)", "each observation of the batch alike"),
+        ("(float[1, 3] x, float[1, 3] u) => (float[1, 3] y)", "y = Add(x, u)", "the input 'u' beside the"),
+        (LOOPING, 'y, next = GRU<hidden_size=3>(x, wi, wh, "", "", h)', "linear_before_reset=1"),
+        (LOOPING, "y, next = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh)", "would forget"),
+        (
+            LOOPING,
+            'y, next = GRU<hidden_size=3, linear_before_reset=1, clip=1.0>(x, wi, wh, "", "", h)',
+            "attribute clip",
+        ),
+        (
+            LOOPING,
+            'y, n = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh, "", "", h) next = Tanh(n)',
+            "no output holds the next value",
+        ),
+        (
+            LOOPING.replace("[1, 1, 3] x", "[5, 1, 3] x"),
+            'y, next = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh, "", "", h)',
+            "export one step",
+        ),
+    ],
+)
+def test_anything_else_is_refused_by_name(tmp_path, signature, body, message):
+    numbers = {"zero": [0], "one": [1], "two": [2], "huge": [2**20, 2**20]}
+    path = write_graph(tmp_path / "g.onnx", signature, body, **CONSTANTS, **numbers)
+    with pytest.raises(CodegenError, match=message):
+        load_raw(path, output="y")
+
+
+def test_an_unsupported_node_that_the_action_does_not_need_is_ignored(tmp_path):
+    signature = "(float[1, 3] x, float[1, 3] secret) => (float[1, 3] y, float[1, 3] value)"
+    path = write_graph(tmp_path / "g.onnx", signature, "y = MatMul(x, w) value = Sin(secret)", w=np.eye(3))
+    assert load_raw(path, output="y").run([[[1, 2, 3]]]).tolist() == [[[1, 2, 3]]]
+
+
+def test_statistics_that_were_never_filled_in_are_no_normaliser(tmp_path):
+    body = "c = Sub(x, mean) n = Div(c, std) y = MatMul(n, w)"
+    path = write_graph(tmp_path / "g.onnx", PLAIN, body, mean=np.zeros(3), std=np.full(3, 1.01), w=np.eye(3))
+    with pytest.raises(CodegenError, match="no normaliser"):
+        codegen.load(path)
+
+
+def test_onnxs_evaluator_catches_a_wrong_reading(tmp_path, monkeypatch):
+    path = write_graph(tmp_path / "g.onnx", PLAIN, "g = MatMul(x, w) y = Gelu(g)", 20, w=CONSTANTS["w"])
+    monkeypatch.setitem(operators.ACTIVATIONS, "Gelu", Activation.GELU_TANH)
+    with pytest.raises(CodegenError, match="evaluator gives other actions"):
+        load_raw(path)
