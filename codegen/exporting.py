@@ -1,26 +1,22 @@
 """Export: lower a policy, render it, and put the files in a folder."""
 
-import hashlib
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from codegen.errors import CodegenError
-from codegen.files import write_atomically
 from codegen.firmware import Firmware
 from codegen.firmware.adapter import Adapter, Request, adapt
 from codegen.firmware.meaning import explained
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
+from codegen.outputs import STOCK_PX4_TAR, replace_outputs
 from codegen.persist_code.c import c_files
 from codegen.persist_code.cpp import cpp_files
 from codegen.persist_code.names import check_name
-from codegen.persist_code.rendering import MARKER
 from codegen.persist_code.rltools import rltools_files
 from codegen.targets import target_named
-
-_STOCK_PX4_TAR = "policy.tar"
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,7 @@ def export(
     name: str = "policy",
     target: str = DEFAULT_TARGET,
     precision: str = DEFAULT_PRECISION,
+    tolerance: float | None = None,
     format: str = "cpp",
     split: bool = False,
     rltools_layout: str = "current",
@@ -61,11 +58,13 @@ def export(
             raise CodegenError(
                 "RLtools' checkpoint.h is one file with fixed names; leave out --split, --name and --firmware"
             )
+        if precision != DEFAULT_PRECISION or tolerance:
+            raise CodegenError("RLtools' checkpoint.h holds floats; leave out --precision and --tolerance")
         texts = rltools_files(policy, chosen(RLtoolsLayout, rltools_layout))
     else:
         if firmware is not None:
             adapter = adapt(chosen(Firmware, firmware), Request(policy, name, split, any(meaning)))
-        lowered = lower(policy, target_named(target), precision)
+        lowered = lower(policy, target_named(target), precision, tolerance)
         headers = c_files(policy, lowered.program, name, split=split)
         if format == Format.CPP:
             headers |= cpp_files(policy, name)
@@ -75,32 +74,9 @@ def export(
         texts |= adapter.files
         # Left behind, these would hold an earlier policy.
         stale = [Path(adapter.header_folder, name + end) for end in (".c", ".hpp", "_flight.h")]
-        stale += [Path(_STOCK_PX4_TAR)] if firmware or (folder / f"src/modules/mc_{name}").is_dir() else []
+        stale += [Path(STOCK_PX4_TAR)] if firmware or (folder / f"src/modules/mc_{name}").is_dir() else []
     contents = {folder / file: text.encode() for file, text in texts.items()}
     if adapter.stock_px4_tar:
-        contents[folder / _STOCK_PX4_TAR] = adapter.stock_px4_tar
-    removed = _replace(contents, [folder / file for file in stale], force)
+        contents[folder / STOCK_PX4_TAR] = adapter.stock_px4_tar
+    removed = replace_outputs(contents, [folder / file for file in stale], force)
     return Export(list(contents), removed, lowered, adapter)
-
-
-def _replace(contents: dict[Path, bytes], stale: list[Path], force: bool) -> list[Path]:
-    try:
-        for path in contents:
-            if not force and path.is_file() and not _is_ours(path):
-                raise CodegenError(f"{path} exists and was not written by codegen; move it, or give --force")
-        removed = [path for path in stale if path not in contents and path.is_file() and _is_ours(path)]
-        write_atomically(contents)
-        for path in removed:
-            path.unlink()
-    except OSError as error:
-        raise CodegenError(f"cannot replace {error.filename}: {error.strerror}") from None
-    return removed
-
-
-def _is_ours(path: Path) -> bool:
-    """A generated file starts with its own name, so a copy that the user renamed is theirs."""
-    if path.name == _STOCK_PX4_TAR:  # it has no place for a comment, so our README holds its hash
-        readme, digest = path.with_name("README.md"), hashlib.sha256(path.read_bytes()).hexdigest()
-        return readme.is_file() and f"| policy.tar | `{digest}` |".encode() in readme.read_bytes()
-    with path.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.read(200).partition(" ")[2].startswith(f"{path.name}: {MARKER}")

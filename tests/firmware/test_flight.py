@@ -78,7 +78,7 @@ def test_the_observation_is_in_the_targets_yaw_frame_and_clipped_there(seed, yaw
     rng = np.random.default_rng(seed)
     position, goal = rng.normal(scale=0.4, size=(2, 3))
     velocity, rates, goal_velocity, axis = rng.normal(size=(4, 3))
-    angle = rng.uniform(0, 0.99)
+    angle = rng.uniform(0, 0.74)
     orientation = length * product(turned((0, 0, 1), yaw), turned(axis, angle))
     layer = everything()
     layer.reset(100)
@@ -94,7 +94,9 @@ def test_the_observation_is_in_the_targets_yaw_frame_and_clipped_there(seed, yaw
     np.testing.assert_allclose(layer.observation, np.hstack(expected), atol=2e-5)
 
 
-@pytest.mark.parametrize(("heading", "yaw", "seen"), [(0, 3, -1), (0, -3, 1), (2, -2, -1), (3, -3, -0.2832)])
+@pytest.mark.parametrize(
+    ("heading", "yaw", "seen"), [(0, 3, -0.75), (0, -3, 0.75), (2, -2, -0.75), (3, -3, -0.2832)]
+)
 def test_a_yaw_error_is_clipped_the_short_way_round(heading, yaw, seen):
     layer = everything()
     layer.reset(100)

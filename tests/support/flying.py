@@ -63,7 +63,7 @@ class FlightLayer:
         self._library.observation.restype = ctypes.POINTER(ctypes.c_float)
         self.observation = np.ctypeslib.as_array(self._library.observation(), [policy.input_size])
 
-    def limit(self, tilt=1.57, rate=20, position=0.5, velocity=2, yaw=1):
+    def limit(self, tilt=1.57, rate=20, position=0.5, velocity=2, yaw=0.75):
         self._library.limit(pointer(floats(tilt, rate, position, velocity, yaw)))
 
     def reset(self, loop_hz):

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from codegen.cli.arguments import bench, convert, export, inspect, train, verify
+from codegen.cli.arguments import bench, convert, evaluate, export, inspect, train, verify
 
 
 def parser() -> ArgumentParser:
@@ -12,7 +12,7 @@ def parser() -> ArgumentParser:
         epilog="example: codegen export checkpoint.h5",
     )
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in (export, verify, inspect, bench, convert, train):
+    for module in (export, verify, evaluate, inspect, bench, convert, train):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
             name,

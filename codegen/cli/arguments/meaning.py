@@ -10,4 +10,4 @@ def add_meaning(command: ArgumentParser, airframe: str) -> None:
     )
     group.add_argument("--action", metavar="MEANING", help="rotor_speeds, or Isaac Lab's thrust_moments")
     group.add_argument("--policy-hz", type=float, metavar="HZ", help="the rate that it was trained at")
-    group.add_argument("--airframe", metavar="NAME", choices=["crazyflie"], help=airframe)
+    group.add_argument("--airframe", metavar="FILE", help=f"a preset or a file, as for train: {airframe}")

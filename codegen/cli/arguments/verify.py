@@ -1,8 +1,9 @@
 from argparse import ArgumentParser
+from pathlib import Path
 
 from codegen.cli.arguments.common import add_json
 from codegen.cli.arguments.source import add_source
-from codegen.cli.arguments.tuning import add_tuning
+from codegen.cli.arguments.tuning import add_tolerance, add_tuning
 
 PURPOSE = "compile the exported code, run it, and compare its actions"
 EXAMPLE = "checkpoint.h5 --target host"
@@ -11,4 +12,8 @@ EXAMPLE = "checkpoint.h5 --target host"
 def add_arguments(command: ArgumentParser) -> None:
     add_source(command)
     add_tuning(command)
+    add_tolerance(command)
+    command.add_argument(
+        "--log", type=Path, metavar="CSV", help="also replay a flight's observations, and compare its actions"
+    )
     add_json(command)

@@ -3,19 +3,26 @@ from argparse import Namespace
 
 from codegen import exporting
 from codegen.cli.commands.source import load
-from codegen.cli.reports import Row, action_row, airframe_rows, example_row, layer_rows, print_table
+from codegen.cli.reports import (
+    Row,
+    action_row,
+    airframe_rows,
+    example_row,
+    included_rows,
+    layer_rows,
+    print_table,
+)
 from codegen.cli.sizes import size_rows
-from codegen.errors import at
+from codegen.errors import CodegenError, at
 from codegen.exporting import Export
 from codegen.firmware.flight import Flight
-from codegen.model import Policy
-from codegen.model.airframe import CRAZYFLIE
+from codegen.model import Airframe, Policy
 from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
 
 
 def run(given: Namespace) -> None:
-    policy = load(given)
+    policy, airframe = load(given), _airframe(given.airframe) if given.airframe else None
     with at(given.file):
         result = exporting.export(
             policy,
@@ -23,6 +30,7 @@ def run(given: Namespace) -> None:
             name=given.name,
             target=given.target,
             precision=given.precision,
+            tolerance=given.tolerance,
             format=given.format,
             split=given.split,
             rltools_layout=given.rltools_layout,
@@ -31,15 +39,25 @@ def run(given: Namespace) -> None:
             observation=given.observation,
             action=given.action,
             policy_hz=given.policy_hz,
-            airframe=given.airframe and CRAZYFLIE,
+            airframe=airframe,
         )
     _report(policy, result, given.name)
+
+
+def _airframe(source: str) -> Airframe:
+    from trainer.environments.quadrotor import load_aircraft  # only here, since it slows the start
+
+    aircraft = load_aircraft(source)
+    if aircraft.family:
+        raise CodegenError("--airframe must be one aircraft, not the family")
+    return aircraft.airframe
 
 
 def _report(policy: Policy, result: Export, name: str) -> None:
     flight = result.adapter.flight
     rows = [
         *layer_rows(policy),
+        *included_rows(policy),
         example_row(policy),
         *(_flight_rows(flight) if flight else [action_row(policy)]),
     ]

@@ -1,0 +1,71 @@
+"""An evaluation as one page of HTML, which loads nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from codegen.charts import line_chart
+from codegen.evaluation.episodes import NEAR
+from codegen.evaluation.margins import FLIGHTS, SURVIVING, Margin
+from codegen.evaluation.results import Evaluation
+from codegen.model.arrays import Floats
+from codegen.persist_code.rendering import render
+
+_SIZE = (520, 310)
+_MOST_LINES = 6
+
+
+def report_html(file: str, title: str, evaluation: Evaluation, shortfalls: list[str]) -> str:
+    return render(
+        "evaluation/report.html",
+        file=file,
+        title=title,
+        evaluation=evaluation,
+        shortfalls=shortfalls,
+        trajectories=list(_trajectories(evaluation)),
+        margins=list(_margins(evaluation.margins)) if evaluation.margins else [],
+        near=NEAR,
+        flights=FLIGHTS,
+        surviving=SURVIVING,
+    )
+
+
+def _trajectories(evaluation: Evaluation) -> Iterator[str]:
+    ours, theirs, hz = evaluation.compiled.traces, evaluation.reference.traces, evaluation.control_hz
+    flying, clock = bool(evaluation.margins), "seconds" if hz else "steps"
+
+    def chart(lines: dict[str, Floats], title: str, unit: str) -> str:
+        timed = {name: (np.arange(len(y)) / (hz or 1), y.T) for name, y in lines.items()}
+        return line_chart(timed, title, clock, unit, _SIZE)
+
+    def numbered(name: str, rows: Floats, title: str, unit: str) -> str:
+        return chart({f"{name} {i}": line for i, line in enumerate(rows[:, 0].T[:_MOST_LINES])}, title, unit)
+
+    if ours.errors is not None and theirs.errors is not None:
+        errors = {"compiled": ours.errors, "reference": theirs.errors}
+        yield chart(errors, "Distance from the target", "m" if flying else "error")
+    if flying:
+        x, y, z = ours.inputs[..., :3].T
+        yield line_chart({"paths": (x, y)}, "Paths, seen from above", "x (m)", "y (m)", _SIZE)
+        yield chart({"z": z.T}, "Height over the target", "m")
+        yield numbered("motor", (ours.actions + 1) / 2, "Motor commands in the first flight", "rotor speed")
+    else:
+        yield chart({"compiled": ours.returns, "reference": theirs.returns}, "Return so far", "return")
+        yield numbered("input", ours.inputs, "Observations in the first episode", "value")
+        yield numbered("action", ours.actions, "Actions in the first episode", "value")
+
+
+def _margins(margins: dict[str, Margin]) -> Iterator[str]:
+    def chart(levels: list[float], survival: list[float], scale: float, title: str, unit: str) -> str:
+        x = scale * np.array(levels)
+        lines = {"survive": (x, 100 * np.array(survival)), "needed": (x[[0, -1]], [100 * SURVIVING] * 2)}
+        return line_chart(lines, title, unit, "% of flights", _SIZE)
+
+    delay, noise, heavier, lighter = (margins[name] for name in ("delay", "noise", "heavier", "lighter"))
+    yield chart(delay.levels, delay.survival, 1000, "Delay", "ms")
+    masses = [-level for level in lighter.levels[:0:-1]] + heavier.levels
+    yield chart(masses, lighter.survival[:0:-1] + heavier.survival, 100, "Mass error", "% heavier")
+    unit = "multiples of the standard noise"
+    yield chart(noise.levels, noise.survival, 1, "Sensor noise", unit)
+    jitter = {"jitter": (noise.levels, np.array(noise.jitter, float))}
+    yield line_chart(jitter, "Jitter under noise", unit, "change of an action in a step", _SIZE)
