@@ -71,7 +71,8 @@ def _read(stream: Iterator[str], wanted: list[str], inputs: int) -> FlightLog:
     sample: list[str] = []
     reader = csv.reader(chain(head[skipped:], stream), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        if not "".join(cells).strip() or cells[0].startswith("#"):
+        # A spreadsheet's #DIV/0! starts a whole row, which a comment does not.
+        if not "".join(cells).strip() or (cells[0].startswith("#") and len(cells) < len(names)):
             continue
         lines.append(skipped + reader.line_num)
         limits.require(len(lines) * len(columns), MOST_VALUES, "values")
@@ -94,7 +95,7 @@ def _read(stream: Iterator[str], wanted: list[str], inputs: int) -> FlightLog:
         table[:, :inputs],
         table[:, inputs : len(wanted)],
         dict(zip(marks, table[:, len(wanted) :].T, strict=True)),
-        decimals=min(max((-int(shape.exponent) for shape in shapes), default=0), 30),
+        decimals=max((min(max(-int(shape.exponent), 0), 30) for shape in shapes), default=0),
         digits=max((len(shape.digits) for shape in shapes), default=0),
     )
 

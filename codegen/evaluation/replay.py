@@ -14,6 +14,7 @@ _ROUNDING_MARGIN = 3
 _MOST_ROUNDING = 0.02  # of an action; past this, another policy could pass as well
 
 
+@np.errstate(all="ignore")  # a log may hold any number
 def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float) -> Check:
     """Allows twice the tolerance, once for each side, and what the rounding of the log's numbers explains."""
     flown, resets, commits = _schedule(log)

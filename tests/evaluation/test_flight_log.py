@@ -99,11 +99,12 @@ def test_peeks_refused_steps_repeats_and_idle_rows_leave_the_memory_alone(tmp_pa
         (text(np.c_[flown(), range(20)], NAMES + ",obs3"), "another's log"),
         (text(flown()) + "1,2\n", "line 22 has 2 values"),
         (text(flown()) + "1,2,x,4,5\n", "line 22: obs2 is 'x'"),
+        (text(flown()) + "# landed\n#DIV/0!,2,3,4,5\n", "line 23: obs0 is '#DIV/0!'"),
         (text(flown(), form="%.1f"), "too coarse"),
         (text(flown() * np.nan), "no row in which"),
         (text(flown()).encode("utf-16"), "UTF-8"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_refusals(tmp_path, content, message):
     with pytest.raises(codegen.CodegenError, match=message):
