@@ -36,8 +36,15 @@ void peer_step(const float *observation, float *action) { %(step)s; }
 Sources = Callable[[Policy, Path], list[str]]  # writes them into a folder, and gives the compiler's arguments
 
 
+class Unsupported(Exception):
+    """The peer lacks one of the policy's layers."""
+
+
 def rltools(policy: Policy, folder: Path, kernels: str) -> list[str]:
-    codegen.export(policy, folder, format="rltools")
+    try:
+        codegen.export(policy, folder, format="rltools")
+    except codegen.CodegenError as error:
+        raise Unsupported(error) from None
     options = ["-std=c++17", "-fno-exceptions", f"-DKERNELS={kernels}", f"-I{RLTOOLS}", f"-I{folder}"]
     return [*options, f"-idirafter{HERE / 'riscv_cxx'}", str(HERE / "rltools_step.cpp")]
 

@@ -20,6 +20,7 @@ SHAPES = {
     "shallow": "4 256:RELU 2:IDENTITY",
     "gru64": "30 64:RELU 64:GRU 4:IDENTITY",
     "wide": "48 128:RELU 128:RELU 12:IDENTITY",
+    "elu": "48 128:ELU 128:ELU 128:ELU 12:IDENTITY",
     "wider": "48 256:RELU 256:RELU 12:IDENTITY",
 }
 

@@ -7,13 +7,15 @@ gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf.
 
 from argparse import ArgumentParser
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
+from chart import lead_chart
 from measure import Figures, gcc, measure
-from peers import PEERS, at_best_flags
+from peers import PEERS, Unsupported, at_best_flags
 from shapes import SHAPES, make
 
 import codegen
@@ -22,7 +24,7 @@ from codegen.options import Precision
 from codegen.targets import TARGETS, Target
 
 CORES = [name for name, target in TARGETS.items() if target.core]
-POLICIES = ["relu64", "l2f", "tanh32", "gru16", "small", "odd", "wide"]
+POLICIES = ["relu64", "l2f", "tanh32", "gru16", "small", "odd", "wide", "elu"]
 
 Rows = dict[str, Figures]
 
@@ -38,13 +40,16 @@ def ours(policy: Policy, target: Target, precision: str) -> Figures:
 
 def compare(case: tuple[str, str]) -> Rows:
     target, policy = TARGETS[case[0]], make(SHAPES.get(case[1], case[1]))
-    rows = {peer: at_best_flags(peer, policy, target) for peer in PEERS}
+    rows = {}
+    for peer in PEERS:
+        with suppress(Unsupported):
+            rows[peer] = at_best_flags(peer, policy, target)
     return rows | {precision: ours(policy, target, precision) for precision in Precision}
 
 
 def lead(rows: Rows, code: str, figure: str = "core") -> float:
     """Over the fastest peer."""
-    return min(getattr(rows[peer], figure) for peer in PEERS) / getattr(rows[code], figure)
+    return min(getattr(rows[peer], figure) for peer in PEERS if peer in rows) / getattr(rows[code], figure)
 
 
 def print_rows(name: str, rows: Rows) -> None:
@@ -75,6 +80,8 @@ def main() -> None:
                 print_rows(name, table[-1])
             means[core] = {p: geometric_mean(lead(rows, p) for rows in table) for p in Precision}
             print("\nGeometric mean lead:", ", ".join(f"{p} {mean:.2f}x" for p, mean in means[core].items()))
+    if given.chart:
+        given.chart.write_text(lead_chart(means), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """From a policy to a program. Every decision about the generated code is taken here."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,15 +15,13 @@ from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
-from codegen.lowering.tolerances import FOR_FLOAT32, Tolerances, tolerances
+from codegen.lowering.tolerances import check, tolerances
 from codegen.model import LSTM, Activation, Dense, Policy
-from codegen.model.accuracy import Comparison, Tolerance, compare
-from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
+from codegen.model.accuracy import Tolerance
 from codegen.options import Precision
 from codegen.targets import Family, Target
 
-_CHECKED_MULTIPLY_ADDS = 30_000_000
-_CHECKED_STEPS = 100  # ten times as many at a narrow precision, whose error is near its tolerance
+_SOFT_FLOAT_BYTES = 1200
 _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 
 
@@ -34,9 +31,9 @@ class _Kernels(NamedTuple):
     is_fallback: bool = False
 
 
-_LEAN_WORDS = _Kernels(partial(lower_fixed, noise=2e-7), share=0.25)
+_LEAN_WORDS = _Kernels(partial(lower_fixed, noise=1e-6), share=0.25)
 _WORDS = _Kernels(lower_fixed)
-_PAIRS = _Kernels(partial(lower_fixed, product=PAIRS), share=0.5)
+_PAIRS = _Kernels(partial(lower_fixed, product=PAIRS), share=0.6)
 _HALVES = _Kernels(partial(lower_fixed, product=HALVES), is_fallback=True)
 _BYTES = _Kernels(partial(lower_fixed, product=BYTES))
 _CORE_FLOATS = _Kernels(partial(lower_real, heights=CORE_HEIGHTS))
@@ -53,12 +50,10 @@ class Lowered(NamedTuple):
 def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
     allowed, flat, passing = tolerances(precision, tolerance), stages(policy), []
-    weight_bytes = {Precision.INT16: 2, Precision.INT8: 1}.get(Precision(precision), 4)
-    budget = 1.1 * weight_bytes * policy.parameter_count + 4096
     for kernels in _candidates(Precision(precision), target.family, flat):
         with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
-            program = _within_flash(policy.input_size, flat, kernels, target.family, budget)
-            usual, extreme = _check(policy, program, allowed)
+            program = _within_flash(policy, flat, kernels, target.family)
+            usual, extreme = check(policy, program, allowed)
         if usual.passed and extreme.passed:
             passing.append(Lowered(program, usual.largest_error, allowed.usual, kernels.is_fallback))
             if usual.share <= kernels.share:
@@ -94,29 +89,17 @@ def _floats_are_faster(steps: list[Step]) -> bool:
 
 
 def _within_flash(
-    input_size: int, flat: list[tuple[int, list[Step]]], kernels: _Kernels, family: Family, budget: float
+    policy: Policy, flat: list[tuple[int, list[Step]]], kernels: _Kernels, family: Family
 ) -> Program:
-    """The most unrolled program, with the fastest tables, that the budget has room for."""
+    """The most unrolled code, and the fastest tables, that fit in 1.1 times the weights plus 4 KB."""
+    room = 4096 - _SOFT_FLOAT_BYTES * (family is Family.INTEGER)
     tunings = (
         Tuning(price if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, _ in TUNINGS
     )
     for tuning in dict.fromkeys(tunings):
-        program = assemble(input_size, [(n, kernels.lower(steps, tuning)) for n, steps in flat], tuning)
-        if program.flash_bytes <= budget:
+        calls = [(agents, kernels.lower(steps, tuning)) for agents, steps in flat]
+        program = assemble(policy.input_size, calls, tuning)
+        if program.flash_bytes <= 1.1 * program.weight_bits / 8 * policy.parameter_count + room:
             break
     return program
-
-
-def _check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Comparison, Comparison]:
-    """Runs as much of the example, and of the probes, as takes a moment."""
-    multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
-    rows, is_plain = _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds), allowed == FOR_FLOAT32
-    extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
-    samples = [] if policy.example and is_plain else [extreme[:, :USUAL_SEQUENCES]]
-    if policy.example is not None:
-        example = policy.example.observations[: np.clip(rows, 4, _CHECKED_STEPS * (1 if is_plain else 10))]
-        samples.append(example[:, : np.clip(rows // len(example), 1, 64)].astype(np.float32))
-    usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.usual) for x in samples]
-    worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
-    return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)

@@ -33,6 +33,7 @@ from codegen.model.arrays import Floats
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 6), (3, 6)
 _PLAIN_C_HEIGHT = 4
+_STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
 def lower_fixed(steps: list[Step], tuning: Tuning, noise: float = 0, product: Product = WORDS) -> list[Op]:
@@ -150,31 +151,36 @@ class _Matrices:
         weights, biases = input_weights(layer) * scale.unit, layer.biases.astype(np.float64)
         unit = scales.finest_units(weights, scale, np.abs(biases), product)
         leak = layer.alpha if layer.activation is Activation.LEAKY_RELU else None
-        if layer.activation in (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU):
-            curve, exponent = None, 0
-            unit = scales.by_importance(unit, following) if following else unit
-            tiling = self._tiling(size, (layer.input_size,), _PLAIN_HEIGHTS, 12 if leak is None else 24)
-        else:
-            curve = self._curve(layer.activation, layer.alpha)
+        curve = None if layer.activation in _STRAIGHT else self._curve(layer.activation, layer.alpha)
+        exponent, gains = 0, None
+        if curve and not product.scales_rows:
             shared, exponent = scales.curve_unit(curve, unit.max())
             unit = np.full(size, shared)
-            tiling = self._tiling(size, (layer.input_size,), _CURVE_HEIGHTS, curve.code_bytes + 6)
+        elif following and not curve:
+            unit = scales.by_importance(unit, following)
         gain = scales.input_gain(weights, scale, unit, product)
-        if curve is None:
-            unit = np.maximum(unit, scales.weight_units(weights / gain, product)) * (unit > 0)
+        unit = sum_unit = np.maximum(unit, scales.weight_units(weights / gain, product)) * (unit > 0)
+        if curve and product.scales_rows:
+            shared, exponent = scales.curve_unit(curve, 2.001 * unit.max())
+            gains = np.ceil(unit / shared * 2**16).astype(np.int64)
+            unit, sum_unit = np.full(size, shared), gains * shared / 2**16
+        row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
         self._scale_input(gain)
         dense = FixedDense(
             label=label,
             size=size,
             product=product,
-            weights=self._weights(weights / gain, unit[:, None]),
-            biases=integers(biases, unit),
+            weights=self._weights(weights / gain, sum_unit[:, None]),
+            biases=integers(biases, sum_unit),
             shifted=scale.shifted,
             relu=layer.activation is Activation.RELU,
             leak=leak,
             curve=curve,
             exponent=exponent,
-            tiling=tiling,
+            tiling=self._tiling(
+                size, (layer.input_size,), _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS, row_bytes
+            ),
+            gains=gains,
         )
         self.ops.append(dense)
         if curve and curve.odd:

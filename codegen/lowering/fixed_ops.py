@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep
-from codegen.lowering.products import Product
+from codegen.lowering.products import HALVES, Product
 from codegen.lowering.tiling import Tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
@@ -130,6 +130,7 @@ class FixedDense(Op):
     curve: Curve | None
     exponent: int
     tiling: Tiling
+    gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
     measures: bool = False  # whether it returns the magnitude, for normalising
 
     @property
@@ -155,7 +156,8 @@ class FixedDense(Op):
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return *self.product.helpers, "product", *("curve",) * bool(self.curve)
+        gains = HALVES.helpers * (self.gains is not None)
+        return *self.product.helpers, *gains, "product", *("curve",) * bool(self.curve)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -167,9 +169,14 @@ class FixedDense(Op):
 
     @property
     def constants(self) -> Array:
-        """For each tile: biases, weights."""
-        tiles = zip(tiled(self.biases, self.tiling), tiled(self.weights, self.tiling), strict=True)
-        return np.concatenate([np.hstack([biases, self.product.words(w)]).ravel() for biases, w in tiles])
+        """For each tile: biases, weights, and any gains."""
+        parts = [
+            tiled(self.biases, self.tiling),
+            list(map(self.product.words, tiled(self.weights, self.tiling))),
+        ]
+        if self.gains is not None:
+            parts.append([HALVES.words(gains[:, None]) for gains in tiled(self.gains, self.tiling)])
+        return np.concatenate([np.hstack(alike).ravel() for alike in zip(*parts, strict=True)])
 
     @property
     def tables(self) -> dict[str, Array]:
@@ -177,6 +184,8 @@ class FixedDense(Op):
 
     def run(self, value: Block) -> Block:
         sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self.weights, value.integers)
+        if self.gains is not None:
+            sums = sums * self.gains >> 16
         if self.leak is not None:
             sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
         if self.curve is None:

@@ -45,6 +45,11 @@ class Product:
     def helpers(self) -> tuple[str, ...]:
         return {32: ("product",), 16: ("half_product",), 0: ()}[self.dropped]
 
+    @property
+    def scales_rows(self) -> bool:
+        """Whether each row of a curve has its own unit. That keeps small rows' bits, for 2 cycles each."""
+        return self.is_narrow and self is not PAIRS
+
     def columns(self, inputs: int) -> int:
         return -(-inputs // 2) if self.is_narrow else inputs
 
