@@ -143,7 +143,7 @@ def test_a_flipped_bit_in_any_word_fails_the_self_test(compiler, tuned_for):
 @pytest.mark.parametrize("compiler", HOST_COMPILERS)
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(r"(/\* layer_0 \*/\n\s+-?\d+)(\d)", lambda m: m[1] + str(int(m[2]) ^ 1)), (r"output\[i\] &= .*;", "")],
+    [(r"(/\* layer_0 \*/\n\s+-?\d+)(\d)", lambda m: m[1] + str(int(m[2]) ^ 1)), (r"sum_0 &= .*;", "")],
     ids=["a weight's last bit", "a kernel"],
 )
 def test_an_edited_header_fails_the_self_test_at_ofast(compiler, old, new):

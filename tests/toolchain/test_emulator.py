@@ -83,7 +83,7 @@ def test_each_new_line_of_flash_stalls_for_its_wait_states():
 @pytest.mark.parametrize(
     ("old", "new", "failing"),
     [
-        ("output[i] &= ~(output[i] >> 31);", "", {"example", "usual inputs", "extreme inputs", "self-test"}),
+        ("sum_0 &= ~(sum_0 >> 31);", "", {"example", "usual inputs", "extreme inputs", "self-test"}),
         ("if (peak == 255)", "if (0)", {"guards"}),
         ("segment < segments ? segment : segments - 1", "segment % segments", {"extreme inputs"}),
     ],
