@@ -90,6 +90,13 @@ POLICY_API policy_status policy_self_test(policy_state *state);
  * The shift follows the data, such that the largest value keeps all its bits. A magnitude is all the
  * sizes ORed together. */
 
+/* Inlined, a matrix kernel would lose the registers that hold its sums. */
+#ifdef __GNUC__
+#define POLICY_APART static __attribute__((noinline))
+#else
+#define POLICY_APART static
+#endif
+
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FP) \
     && defined(__ARM_ARCH_PROFILE) && !defined(POLICY_PORTABLE)
 #define POLICY_TUNED (__ARM_ARCH_PROFILE == 'M' && (__ARM_FP & 4))
@@ -616,10 +623,11 @@ static inline uint32_t policy_quantise_22(const float *input, int32_t *output, u
 }
 
 /* (biases >> shift) + weights * input / 2^32, then ReLU, 6 rows at a time. Returns the magnitude. */
-static inline uint32_t policy_dense_22x12_relu_measuring(const int32_t *weights, const int32_t *input, int32_t *output, uint32_t shift)
+POLICY_APART uint32_t policy_dense_22x12_relu_measuring(const int32_t *weights, const int32_t *input, int32_t *output, uint32_t shift)
 {
     shift = shift < 31 ? shift : 31;
     int32_t *next = output;
+    uint32_t magnitude = 0;
     for (size_t tile = 0; tile < 2; ++tile) {
         int32_t sum_0 = weights[0] >> shift;
         int32_t sum_1 = weights[1] >> shift;
@@ -639,17 +647,24 @@ static inline uint32_t policy_dense_22x12_relu_measuring(const int32_t *weights,
             sum_5 = POLICY_ADD_PRODUCT(sum_5, weights[5], x);
             weights += 6;
         } while (input_left != input + 22);
+        sum_0 &= ~(sum_0 >> 31);
+        magnitude |= (uint32_t)sum_0;
         *next++ = sum_0;
+        sum_1 &= ~(sum_1 >> 31);
+        magnitude |= (uint32_t)sum_1;
         *next++ = sum_1;
+        sum_2 &= ~(sum_2 >> 31);
+        magnitude |= (uint32_t)sum_2;
         *next++ = sum_2;
+        sum_3 &= ~(sum_3 >> 31);
+        magnitude |= (uint32_t)sum_3;
         *next++ = sum_3;
+        sum_4 &= ~(sum_4 >> 31);
+        magnitude |= (uint32_t)sum_4;
         *next++ = sum_4;
+        sum_5 &= ~(sum_5 >> 31);
+        magnitude |= (uint32_t)sum_5;
         *next++ = sum_5;
-    }
-    uint32_t magnitude = 0;
-    for (size_t i = 0; i < 12; ++i) {
-        output[i] &= ~(output[i] >> 31);
-        magnitude |= (uint32_t)(output[i] ^ (output[i] >> 31));
     }
     return magnitude;
 }
@@ -670,7 +685,7 @@ static inline uint32_t policy_normalise_12(int32_t *values, uint32_t magnitude, 
 }
 
 /* Four sums for each GRU unit: reset, the candidate from memory and from the input, and forget. */
-static inline void policy_gru_sums_12x10(const int32_t *weights, const int32_t *input, int32_t *sums, const int32_t *memory, uint32_t shift)
+POLICY_APART void policy_gru_sums_12x10(const int32_t *weights, const int32_t *input, int32_t *sums, const int32_t *memory, uint32_t shift)
 {
     shift = shift < 31 ? shift : 31;
     for (size_t tile = 0; tile < 5; ++tile, sums += 8) {
@@ -735,7 +750,7 @@ static inline void policy_gru_tanh_10(const int32_t *sums, const int32_t *table,
 }
 
 /* biases + weights * input / 2^32, 4 rows at a time. */
-static inline void policy_dense_10x4_unshifted(const int32_t *weights, const int32_t *input, int32_t *output)
+POLICY_APART void policy_dense_10x4_unshifted(const int32_t *weights, const int32_t *input, int32_t *output)
 {
     int32_t *next = output;
     for (size_t tile = 0; tile < 1; ++tile) {
