@@ -8,7 +8,7 @@ import pytest
 
 import codegen
 from codegen import CodegenError
-from tests.support.builds import running
+from tests.support.builds import running, sources
 from tests.support.graphs import load_raw, runtime
 from tests.support.policies import ONNX
 
@@ -49,6 +49,16 @@ def test_the_header_of_a_saved_copy_gives_pytorchs_actions_on_the_core(tmp_path,
         assert error(core.run, name) < 1e-5
         first = core.run(observations := np.load(ONNX / f"{name}.npz")["observations"][:4])
         assert np.array_equal(core.run(observations), first), "a reset must forget everything"
+
+
+@pytest.mark.parametrize(("precision", "allowed"), [("int16", 2e-3), ("int8", 0.1)])
+@pytest.mark.parametrize("name", ["activations", "lstm", "heads"])
+def test_narrow_precisions_follow_pytorch_on_the_core(name, precision, allowed):
+    """On the sequence of usual size, which is what those tolerances are stated for."""
+    policy, recorded = exported(name), np.load(ONNX / f"{name}.npz")
+    with running(policy, files=sources(policy, precision=precision)) as core:
+        errors = core.run(recorded["observations"][:, :1]) - recorded["actions"][:, :1]
+    assert np.abs(errors).max() < allowed
 
 
 def test_the_example_is_what_onnx_runtime_gives():
