@@ -4,7 +4,10 @@ import json
 import math
 import re
 from copy import copy
+from dataclasses import fields
 from typing import NamedTuple
+
+import numpy as np
 
 from codegen.errors import CodegenError, quoted
 from codegen.model import Airframe, Policy
@@ -76,9 +79,9 @@ def explained(
             raise _contradiction("--policy-hz", f"{policy.control_hz:g} Hz")
         facts["control_hz"] = policy.control_hz or policy_hz
     if airframe is not None:
-        if policy.airframe is not None and policy.airframe.name != airframe.name:
-            raise _contradiction("--airframe", quoted(policy.airframe.name))
-        facts["airframe"] = policy.airframe or airframe
+        if (own := policy.airframe) and not _alike(own, airframe):
+            raise _contradiction("--airframe", f"{quoted(own.name)}, {own.mass:.3g} kg")
+        facts["airframe"] = own or airframe
     result = copy(policy)  # `replace` would replay the example, and forget the file's hash
     for field, value in facts.items():
         object.__setattr__(result, field, value)
@@ -91,6 +94,11 @@ def _plain(observation: str, policy: Policy) -> list[tuple[str, tuple[int, ...]]
         (term.kind.removesuffix("Delayed"), ()) if term.arguments == (0,) else (term.kind, term.arguments)
         for term in terms(observation, policy.input_size)
     ]
+
+
+def _alike(one: Airframe, other: Airframe) -> bool:
+    numbers = (field.name for field in fields(Airframe) if field.name != "name")
+    return all(np.allclose(getattr(one, name), getattr(other, name), rtol=1e-4, atol=0) for name in numbers)
 
 
 def _contradiction(option: str, stored: str) -> CodegenError:
