@@ -62,9 +62,7 @@ def _append(done: list[Layer], layer: Layer) -> None:
         case Rescale() as first, Rescale() as second:
             done.pop()
             _append(done, chained(first, second))
-        case Dense(activation=Activation.IDENTITY) as linear, Rescale() as bias if (
-            bias.scale == 1
-        ).all() and not linear.biases.any():
+        case Dense(activation=Activation.IDENTITY) as linear, Rescale() as bias if _is_bias(bias, linear):
             done[-1] = fold_backward(linear, bias)
         case LayerNorm() as norm, Rescale() as affine:
             done[-1] = replace(norm, scale=norm.scale * affine.scale, offset=affine.run(norm.offset))
@@ -72,6 +70,11 @@ def _append(done: list[Layer], layer: Layer) -> None:
             done[-1] = replace(linear, activation=activation, alpha=alpha)
         case _:
             done.append(layer)
+
+
+def _is_bias(rescale: Rescale, linear: Dense) -> bool:
+    """As after a MatMul. Any other scale may be the action's, which the header should state."""
+    return bool((rescale.scale == 1).all() and not linear.biases.any())
 
 
 def _folded(layers: Sequence[Layer]) -> list[Layer]:

@@ -55,7 +55,7 @@ class Meaning:
         if operator in operators.ELEMENTWISE:
             return [self._elementwise(operator, given, arguments, shapes[0])]
         if operator in ("Gemm", "MatMul"):
-            return [self._dense(given, arguments, shapes[0])]
+            return [self._dense(given, arguments)]
         flow, constants = arguments[0], _constants(arguments[1:] if operator != "CastLike" else [])
         assert isinstance(flow, Flow)
         if len(shapes) > 1:
@@ -91,7 +91,7 @@ class Meaning:
             raise CodegenError(
                 f"{cut}picks or reorders values, which is only supported right after a linear layer"
             )
-        limits.require(len(places), limits.WIDTH, "units in one layer")
+        limits.require(len(places) * dense.input_size, limits.PARAMETERS, "parameters")
         return self._layer(Dense(dense.weights[places], dense.biases[places]), *signal.parents)
 
     def _signal(
@@ -118,8 +118,13 @@ class Meaning:
 
     def _each(self, flow: Flow, values: Array) -> Array:
         """The vector that a constant, broadcast over a tensor, gives each observation."""
-        vector = flow.by_row(np.broadcast_to(values, flow.ids.shape), self.batch)
-        if vector is None:
+        try:
+            spread = np.broadcast_to(values, flow.ids.shape)
+        except ValueError:
+            raise CodegenError(
+                f"a constant of {list(values.shape)} does not fit {list(flow.ids.shape)}"
+            ) from None
+        if (vector := flow.by_row(spread, self.batch)) is None:
             raise CodegenError(_MIXES_ROWS)
         return vector
 
@@ -164,15 +169,14 @@ class Meaning:
 
         return result.of(self._signal(size, *parents, formula=formula))
 
-    def _dense(self, given: Attributes, arguments: Arguments, shape: Shape) -> Flow:
+    def _dense(self, given: Attributes, arguments: Arguments) -> Flow:
         """A @ B + C, with the signal on either side."""
         on_left = isinstance(arguments[0], Flow)
         flow, (matrix, *rest) = arguments[not on_left], _constants([arguments[on_left], *arguments[2:]])
         if not isinstance(flow, Flow) or matrix is None or matrix.ndim != 2:
             raise CodegenError("its weights must be one constant matrix")
-        turn_flow, turn_matrix = (
-            bool(given.get(name)) for name in ("transA", "transB")[:: 1 if on_left else -1]
-        )
+        turn_a, turn_b = bool(given.get("transA")), bool(given.get("transB"))
+        turn_flow, turn_matrix = (turn_a, turn_b) if on_left else (turn_b, turn_a)
         # On the right, the signal lies in columns: (W x)' = x' W'.
         if turn_flow == on_left and flow.ids.ndim > 1:
             flow = Flow(flow.ids.swapaxes(-1, -2), flow.cut_by)
@@ -185,10 +189,6 @@ class Meaning:
 
         biases = np.zeros(len(weights))
         if rest and rest[0] is not None:
-            if np.ndim(rest[0]) > 2 or any(
-                n not in (1, m) for n, m in zip(rest[0].shape[::-1], shape[::-1], strict=False)
-            ):
-                raise CodegenError(f"its bias has shape {list(rest[0].shape)}, and its result {list(shape)}")
             biases = self._each(placed(Signal(0, len(weights), "")), rest[0]) * given.get("beta", 1)
         return placed(self._layer(Dense(weights, biases), parent))
 

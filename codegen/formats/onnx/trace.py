@@ -24,15 +24,14 @@ _ON_SIGNALS = (
 _ON_CONSTANTS = (
     *(*MOVES, *CUTS, *ELEMENTWISE, "Shape", "Size", "Cast", "CastLike"),
     *("Constant", "ConstantOfShape", "Equal", "Where", "Not", "Mod", "Log", "ReduceProd"),
+    *("MatMul", "ReduceL2"),
 )
 
 
 class Trace:
     def __init__(self, graph: Graph, observation: str) -> None:
-        self.graph, self.meaning = (
-            graph,
-            Meaning(observation, graph.shape(observation), graph.batch(observation)),
-        )
+        self.graph = graph
+        self.meaning = Meaning(observation, graph.shape(observation), graph.batch(observation))
         self.values: dict[str, Value] = {observation: self.meaning.observation}
         self.operations: list[Operation] = []  # those that depend on an input, in order
         self._nodes = self._elements = 0
@@ -68,9 +67,8 @@ class Trace:
 
     def _results(self, node: NodeProto, arguments: Sequence[Array | Flow | None]) -> Sequence[Array | Flow]:
         flows = [argument for argument in arguments if isinstance(argument, Flow)]
-        if node.domain not in ("", "ai.onnx") or node.op_type not in (
-            _ON_SIGNALS if flows else _ON_CONSTANTS
-        ):
+        supported = _ON_SIGNALS if flows else _ON_CONSTANTS
+        if node.domain not in ("", "ai.onnx") or node.op_type not in supported:
             raise CodegenError("this operator is not supported")
         if any(_holds_more(attribute) for attribute in node.attribute if node.op_type != "Constant"):
             raise CodegenError("it has an attribute that holds a graph or points to a file")
@@ -79,12 +77,9 @@ class Trace:
         operation = Operation(node, self.graph.opset)
         blanks = [np.broadcast_to(0.0, a.ids.shape) if isinstance(a, Flow) else a for a in arguments]
         shapes = operation.output_shapes(blanks)
-        self._elements += sum(map(math.prod, shapes))
-        if (
-            node.op_type in ("Shape", "Size")
-            or not flows
-            or (node.op_type == "CastLike" and flows[0] is not arguments[0])
-        ):
+        self._elements += sum(map(math.prod, shapes)) + sum(a.size for a in blanks if a is not None)
+        only_typed = node.op_type == "CastLike" and not isinstance(arguments[0], Flow)
+        if not flows or only_typed or node.op_type in ("Shape", "Size"):
             return operation.run(blanks)
         results = self.meaning.of(operation, attributes(node), arguments, shapes)
         self.operations.append(operation)
