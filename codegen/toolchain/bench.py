@@ -64,6 +64,8 @@ def bench(policy: Policy, program: Program, target: Target, board: Board | None 
     observations = usual_observations(policy, _STEPS)
     sizes = policy.input_size, policy.output_size
     with compiled(c_files(policy, program, "policy"), sizes, target, checks=False) as runner:
+        if target.core:
+            cast("Emulator", runner).checks_alignment = False  # that is slow, and verify's job
         version = runner.compiler.version
         error = float(np.abs(runner.run(observations) - policy.run(observations)).max())
         if target.core is None:
@@ -98,7 +100,8 @@ def count_cycles(
     from codegen.toolchain.cycles import price
     from codegen.toolchain.timings import TIMINGS
 
-    return price(emulator.trace(observation), TIMINGS[core.timing], (board or core.board).flash, owner_of)
+    flash = (board or core.board).flash
+    return price(emulator.trace(observation, flash.line_bytes), TIMINGS[core.timing], flash, owner_of)
 
 
 def _owners(program: Program, emulator: "Emulator") -> Callable[[int], str | None]:

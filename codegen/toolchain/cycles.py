@@ -48,7 +48,9 @@ def price(
             now = core + starts[position]
             if not is_read:
                 memory.fetch(address, now)
-            elif memory.read(address) and (reader := owner_of(address) or owner) != owner:
+                continue
+            memory.read(address)
+            if (reader := owner_of(address) or owner) != owner:
                 by_owner[owner] += now - owned_from
                 owner, owned_from = reader, now
         core, previous = core + cycles, block
@@ -76,14 +78,10 @@ class _Memory:
         self.stalls = self._prefetched_at = 0
         self._flash, self._code, self._data = flash, _Cache(flash.code_lines), _Cache(flash.data_lines)
 
-    def read(self, address: int) -> bool:
-        """Whether it moved on to another line."""
-        line, wait = address // self._flash.line_bytes, self._flash.wait_cycles
-        moved = line != self._data.last
-        if moved and not self._data.hits(line):
-            self.stalls += wait
-            self._prefetched_at += wait + 1  # code and data share one flash
-        return moved
+    def read(self, address: int) -> None:
+        if not self._data.hits(address // self._flash.line_bytes):
+            self.stalls += self._flash.wait_cycles
+            self._prefetched_at += self._flash.wait_cycles + 1  # code and data share one flash
 
     def fetch(self, address: int, now: int) -> None:
         line, wait = address // self._flash.line_bytes, self._flash.wait_cycles

@@ -179,16 +179,19 @@ class Emulator(Runner):
             )
         return self._instructions[address]
 
-    def trace(self, observation: Floats) -> list[Visit]:
-        """Takes one step, and gives the way that it went."""
+    def trace(self, observation: Floats, line_bytes: int) -> list[Visit]:
+        """Takes one step, and gives its path. Of successive reads from one line, it keeps the first."""
         visits: list[Visit] = []
-        block = cache(self._block)
+        block, line = cache(self._block), None
 
         def entered(_cpu: Any, address: int, size: int, _data: Any) -> None:
             visits.append(Visit(block(address, size), []))
 
         def read(address: int, _size: int) -> None:
-            visits[-1].reads.append((self._position, address))
+            nonlocal line
+            if address // line_bytes != line:
+                line = address // line_bytes
+                visits[-1].reads.append((self._position, address))
 
         with (
             self._hooked(unicorn_const.UC_HOOK_BLOCK, entered, FLASH, RAM),
