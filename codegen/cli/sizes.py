@@ -8,7 +8,11 @@ from codegen.targets import Target
 def size_rows(lowered: Lowered) -> list[Row]:
     program = lowered.program
     kernels = f"{program.weight_bits}-bit integer" if program.uses_integers else "float"
-    reason = "; the faster ones lose accuracy on these weights" if lowered.fell_back else ""
+    reason = ""
+    if lowered.fell_back:
+        reason = (
+            f"{' with 64-bit sums' * program.uses_integers}; the faster ones lose accuracy on these weights"
+        )
     flash = f"about {program.flash_bytes:,} bytes, of which " if program.tuned else ""
     allowed = f"{lowered.tolerance.error:g} is allowed{', relative above 1' * lowered.tolerance.is_relative}"
     return [

@@ -13,7 +13,6 @@ from codegen.lowering import scales
 from codegen.lowering.between import between
 from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
 from codegen.lowering.fixed_ops import (
-    PACKED_SHIFT,
     Dequantise,
     FixedDense,
     FixedGru,
@@ -32,7 +31,8 @@ from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 6), (3, 6)
-_PLAIN_C_HEIGHT = 4
+_LOADING_REGISTERS = 4  # two for inputs and two for weights, at the least
+_PLAIN_C_REGISTERS = 4  # for sums; a compiler for a small core would spill more
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
@@ -100,7 +100,7 @@ class _Matrices:
     def _normalise(self, layer: Layer, scale: Scale) -> Scale:
         before = self.ops.pop()
         assert isinstance(before, FixedDense)
-        most = PACKED_SHIFT if self.product.packs_inputs else 64
+        most = Narrow.furthest if self.product.is_narrow else 64
         headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
         normalise = Normalise(
             label=before.label, size=before.size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom
@@ -109,9 +109,7 @@ class _Matrices:
         return Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
 
     def _narrow(self, label: str, size: int, gain: float) -> Narrow:
-        return Narrow(
-            label=label, size=size, tuning=self.tuning, product=self.product, multiplier=round(gain * 2**32)
-        )
+        return Narrow(label=label, size=size, tuning=self.tuning, multiplier=round(gain * 2**32))
 
     def _scale_input(self, gain: float) -> None:
         if not self.product.is_narrow:
@@ -131,16 +129,12 @@ class _Matrices:
         self, rows: int, inputs: tuple[int, ...], heights: tuple[int, ...], row_bytes: int = 12
     ) -> Tiling:
         arithmetic, columns = self.product.arithmetic, tuple(map(self.product.columns, inputs))
-        if self.tuning.family.has_assembly:
-            heights = tuple(
-                height
-                for height in heights
-                if height + 2 * arithmetic.input_words + 2 <= arithmetic.registers
-            )
-        elif _PLAIN_C_HEIGHT in heights:
-            heights = (_PLAIN_C_HEIGHT,)
+        tallest = (arithmetic.registers - _LOADING_REGISTERS) // arithmetic.sum_registers
         # Two rows share a word of 8-bit weights, so an odd height would waste some.
-        heights = tuple(height for height in heights if height % arithmetic.rows_per_word == 0)
+        heights = tuple(n for n in heights if n <= tallest and n % arithmetic.rows_per_word == 0)
+        plain = _PLAIN_C_REGISTERS // arithmetic.sum_registers
+        if not self.tuning.family.has_assembly and plain in heights:
+            heights = (plain,)
         return plan_tiling(rows, columns, heights, arithmetic._replace(row_bytes=row_bytes), self.tuning)
 
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:

@@ -7,12 +7,10 @@ import numpy as np
 
 from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep
-from codegen.lowering.products import HALVES, Product
+from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.tiling import Tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
-
-PACKED_SHIFT = 15  # what a 16-bit multiplier has room to take over, which saves shifting each value
 
 
 class Block(NamedTuple):
@@ -59,11 +57,11 @@ def _normalised(value: Block, headroom: int, furthest: int) -> Block:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Narrow(Sweep):
-    """Scales a narrow product's inputs by multiplier / 2^32. Given a headroom, it normalises them first."""
+    """Scales values by multiplier / 2^32, into 16 bits each. Given a headroom, it normalises them first."""
 
     template, writes, helpers, bytes_each = "narrow", "fixed", ("product",), 5
+    furthest = 15  # the shift that a 16-bit multiplier has room to take over, so that no value is shifted
 
-    product: Product
     multiplier: int
     headroom: int | None = None
     shifted: bool = False
@@ -77,12 +75,8 @@ class Narrow(Sweep):
         return ("shift",) * (self.headroom is not None)
 
     @property
-    def furthest(self) -> int:
-        return PACKED_SHIFT if self.product.packs_inputs else 31
-
-    @property
     def scratch_size(self) -> int:
-        return self.product.input_words(self.size)
+        return PAIRS.columns(self.size)
 
     def scaled(self, integers: Array) -> Array:
         return multiply_high(integers, np.array(self.multiplier))
@@ -156,7 +150,7 @@ class FixedDense(Op):
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        gains = HALVES.helpers * (self.gains is not None)
+        gains = ("half_product",) * (self.gains is not None)
         return *self.product.helpers, *gains, "product", *("curve",) * bool(self.curve)
 
     @property
@@ -175,7 +169,7 @@ class FixedDense(Op):
             list(map(self.product.words, tiled(self.weights, self.tiling))),
         ]
         if self.gains is not None:
-            parts.append([HALVES.words(gains[:, None]) for gains in tiled(self.gains, self.tiling)])
+            parts.append([PAIRS.words(gains[:, None]) for gains in tiled(self.gains, self.tiling)])
         return np.concatenate([np.hstack(alike).ravel() for alike in zip(*parts, strict=True)])
 
     @property

@@ -1,4 +1,4 @@
-"""The ways in which an integer kernel multiplies. All of them add into 32-bit sums."""
+"""The ways in which an integer kernel multiplies. Each gives 32-bit sums."""
 
 from dataclasses import dataclass
 
@@ -9,20 +9,20 @@ from codegen.lowering.ops import Array, accumulate
 from codegen.lowering.tiling import Arithmetic, Cost
 
 FULL = 2.0**31
+LARGEST_HALF = 2**15 - 1
 
 
 @dataclass(frozen=True)
 class Product:
-    """weight * input / 2^dropped.
+    """weights @ inputs / 2^dropped.
 
-    Narrow weights come two columns to a word, and 8-bit ones also two rows. With them an input is first
-    scaled down, to share the bits of a sum with its weights.
+    Narrow weights come two columns to a word, and 8-bit ones also two rows. Their inputs are first scaled
+    down to 16 bits or fewer, so as to share the bits of a sum with the weights, and also come two to a word.
     """
 
     name: str
     weight_bits: int
     dropped: int
-    largest_input: float
     margin: float  # of a sum's range; it absorbs every rounding in the widest layer
     curve_error: float  # that is lost among the product's own
     curve_degrees_saved: int
@@ -34,16 +34,12 @@ class Product:
         return self.weight_bits < 32
 
     @property
-    def packs_inputs(self) -> bool:
-        return self.dropped == 0
-
-    @property
     def largest_weight(self) -> float:
         return 2.0 ** (self.weight_bits - 1) - (1 if self.is_narrow else self.margin)
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return {32: ("product",), 16: ("half_product",), 0: ()}[self.dropped]
+        return () if self.is_narrow else ("product",)
 
     @property
     def scales_rows(self) -> bool:
@@ -57,14 +53,12 @@ class Product:
         """The words of weights in a column."""
         return -(-rows // self.arithmetic.rows_per_word)
 
-    def input_words(self, inputs: int) -> int:
-        return self.columns(inputs) * self.arithmetic.input_words
-
     def add(self, start: Array, weights: Array, x: Array) -> Array:
-        if self.packs_inputs:  # nothing is rounded, and float64 holds every sum
-            sums: Array = start + (x.astype(np.float64) @ weights.T.astype(np.float64)).astype(np.int64)
-            return sums
-        return accumulate(start, weights, x, (lambda w, x: w * x >> 16) if self.is_narrow else multiply_high)
+        if not self.is_narrow:
+            return accumulate(start, weights, x, multiply_high)
+        exact = x.astype(np.float64) @ weights.T.astype(np.float64)  # float64 holds every such sum
+        sums: Array = start + (exact.astype(np.int64) >> self.dropped)
+        return sums
 
     def words(self, tiles: Array) -> Array:
         """[tiles, rows, inputs] to [tiles, words], column by column."""
@@ -78,7 +72,8 @@ class Product:
         return tiles.transpose(0, 2, 1).reshape(len(tiles), -1)
 
 
-WORDS = Product("words", 32, 32, FULL, 1e-4 * FULL, 5e-8, 0, 8, Arithmetic(12, Cost(1, 4)))  # SMMLAR
-HALVES = Product("halves", 16, 16, 2**27, FULL / 8, 5e-6, 1, 2, Arithmetic(12, Cost(2, 8), 2))  # SMLAWB
-PAIRS = Product("pairs", 16, 0, 32767, FULL / 8, 7e-5, 2, 8, Arithmetic(12, Cost(1, 4)))  # SMLAD
-BYTES = Product("bytes", 8, 0, 32767, FULL / 8, 7e-4, 2, 4, Arithmetic(11, Cost(4, 16), 1, 2))  # and SXTB16
+# By the instruction that each is built on: SMMLAR, SMLAD, SMLALD, and SMLAD after SXTB16.
+WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, Arithmetic(12, Cost(1, 4)))
+PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, Arithmetic(12, Cost(1, 4)))
+LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, Arithmetic(12, Cost(1, 4), sum_registers=2))
+BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, Arithmetic(11, Cost(4, 16), rows_per_word=2))

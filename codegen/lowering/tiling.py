@@ -12,6 +12,7 @@ from codegen.targets import Family
 
 _LOOP_CYCLES, _LOOP_BYTES = 5, 12
 _TILE_CYCLES, _TILE_BYTES = 14, 36
+_LONG_SUM_BYTES = 16
 _CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
 
@@ -83,7 +84,7 @@ class Arithmetic(NamedTuple):
 
     registers: int
     per_word: Cost
-    input_words: int = 1  # in a column
+    sum_registers: int = 1  # for each row
     rows_per_word: int = 1
     row_bytes: int = 12  # to start a sum and to finish it
 
@@ -134,32 +135,32 @@ def _price(tile: Tile, byte_price: float) -> float:
 
 def _tile(rows: int, count: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
-    free, (cycles, code_bytes) = arithmetic.registers - rows, arithmetic.per_word
-    width, height = arithmetic.input_words, math.ceil(rows / arithmetic.rows_per_word)
-    other_bytes = (_TILE_BYTES + arithmetic.row_bytes * rows) * len(columns)
+    free, (cycles, code_bytes) = arithmetic.registers - rows * arithmetic.sum_registers, arithmetic.per_word
+    height = math.ceil(rows / arithmetic.rows_per_word)
+    row_bytes = arithmetic.row_bytes + _LONG_SUM_BYTES * (arithmetic.sum_registers > 1)
+    other_bytes = (_TILE_BYTES + row_bytes * rows) * len(columns)
     room, is_integer = (_CACHED_BYTES - other_bytes) // len(columns), arithmetic.registers < FLOATS.registers
 
     def walks(group: int, each: Callable[[int], Cost]) -> tuple[Walk, ...]:
         return tuple(plan_walk(n, group, each, tuning.byte_price / count, room) for n in columns)
 
     if tuning.family is Family.DUAL_ISSUE and is_integer:
-        column = Cost(height * cycles + width, height * (code_bytes + 4) + 4 * width)
-        ahead = min(3, free - 2 * width, height + 1)  # a multiply needs its load two cycles before
+        column = Cost(height * cycles + 1, height * (code_bytes + 4) + 4)
+        ahead = min(3, free - 2, height + 1)  # a multiply needs its load two cycles before
         return Tile(rows, count, ahead, walks(1, lambda _: column), other_bytes, interleaved=True)
 
     def split(group: int) -> Tile:
-        burst = free - group * width
+        burst = free - group
 
         def each(values: int) -> Cost:
             words = values * height
             loads = 1 + math.ceil(words / burst)
             size = loads * (2 if is_integer and free <= 6 else 4) + words * code_bytes
-            return Cost(loads + values * width + words * (1 + cycles), size)
+            return Cost(loads + values + words * (1 + cycles), size)
 
         return Tile(rows, count, burst, walks(group, each), other_bytes)
 
-    groups = [group for group in range(1, 7) if 2 <= group * width <= free - 2]
-    return min(map(split, groups), key=lambda tile: _price(tile, tuning.byte_price))
+    return min(map(split, range(2, min(free - 1, 7))), key=lambda tile: _price(tile, tuning.byte_price))
 
 
 def tiled(matrix: NDArray[Any], tiling: Tiling) -> list[NDArray[Any]]:

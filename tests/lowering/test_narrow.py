@@ -11,7 +11,7 @@ from codegen import CodegenError
 from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow
-from codegen.lowering.products import BYTES, HALVES, PAIRS
+from codegen.lowering.products import BYTES, LONG_PAIRS, PAIRS
 from codegen.lowering.steps import stages
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import GRU, Dense, Example, Policy, Sequential, Standardize
@@ -58,14 +58,14 @@ def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed)
 
 
 @settings(max_examples=60)
-@given(policies(), st.sampled_from([PAIRS, HALVES, BYTES]))
+@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES]))
 def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
     """Interval arithmetic on the integers themselves."""
 
     def reach(narrow, weights, low, high):
         assert np.abs(weights).max() < 2 ** (product.weight_bits - 1)
         low, high = narrow.scaled(np.array([low, high]))
-        assert -low <= product.largest_input >= high
+        assert -low < 2**15 > high
         ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
         return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
 
@@ -100,9 +100,9 @@ def test_the_worst_input_for_each_row_is_only_rounded(precision, allowed, activa
 
 
 def test_a_tighter_tolerance_takes_slower_kernels_and_then_refuses():
-    usual, tight = lower(raptor(), CORE, "int16"), lower(raptor(), CORE, "int16", 4e-4)
+    usual, tight = lower(raptor(), CORE, "int16"), lower(raptor(), CORE, "int16", 6e-4)
     assert not usual.fell_back and tight.fell_back and tight.program.weight_bits == 16
-    assert tight.error <= 4e-4 < usual.error
+    assert tight.error <= 6e-4 < usual.error
     with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-05 is allowed.*--tolerance"):
         lower(raptor(), CORE, "int16", 1e-5)
 

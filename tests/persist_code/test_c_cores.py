@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.planner import assemble
-from codegen.lowering.products import BYTES, HALVES, PAIRS, WORDS
+from codegen.lowering.products import BYTES, LONG_PAIRS, PAIRS, WORDS
 from codegen.lowering.steps import stages
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import Policy
@@ -38,7 +38,7 @@ from tests.support.builds import (
 from tests.support.policies import Seeded, raptor, shapes, with_every_layer, with_imported_layers
 
 CORES = [target for target in TARGETS.values() if target.core]
-PRODUCTS = [WORDS, HALVES, PAIRS, BYTES]
+PRODUCTS = [WORDS, LONG_PAIRS, PAIRS, BYTES]
 SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("zig" not in HOST_COMPILERS)
 
 
