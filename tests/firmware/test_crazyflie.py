@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import codegen
+from codegen.evaluation.controllers import Library
+from codegen.evaluation.flight_log import read_log
+from codegen.evaluation.replay import check_log
+from codegen.lowering import lower
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.builds import CC, CORE, FIRMWARE, has
 from tests.support.flying import (
@@ -177,6 +181,25 @@ def test_after_a_bad_status_the_pid_flies_until_a_stop(firmware, state, status):
     crazyflie.tick()
     crazyflie.aim()
     assert crazyflie.tick(times=2).all() and crazyflie.variable("log_active").value
+
+
+def test_its_log_variables_prove_what_flew(firmware, tmp_path):
+    crazyflie, simulator = Crazyflie(firmware), Simulator(1000).parked()
+    kinds = {"active": ctypes.c_uint8, "step": ctypes.c_uint32, "committed": ctypes.c_uint32}
+    kinds |= {
+        f"{kind}{i}": ctypes.c_float for kind, count in (("obs", 22), ("action", 4)) for i in range(count)
+    }
+    lines = [",".join(f"policy.{name}" for name in kinds)]
+    for tick in range(300):
+        crazyflie.stop() if 140 <= tick < 160 else crazyflie.aim((0, 0, 1))
+        simulator.step(np.sqrt(crazyflie.tick(simulator.vehicle) / THRUST_MAX))
+        lines.append(
+            ",".join(str(crazyflie.variable(f"log_{name}", kind).value) for name, kind in kinds.items())
+        )
+    (tmp_path / "flight.csv").write_text("\n".join(lines))
+    library = Library(raptor(), lower(raptor(), CORE, "float32").program)
+    result = check_log(raptor(), library, read_log(tmp_path / "flight.csv", 22, 4), 1e-5)
+    assert result.passed and result.detail.startswith("140 steps")
 
 
 def test_the_envelope_is_a_parameter(firmware):
