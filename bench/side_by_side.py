@@ -25,6 +25,10 @@ from codegen.targets import TARGETS, Target
 
 CORES = [name for name, target in TARGETS.items() if target.core]
 POLICIES = ["relu64", "l2f", "tanh32", "gru16", "small", "odd", "wide", "elu"]
+INTRODUCTION = """# Side by side
+
+`python bench/side_by_side.py` prints this page. [Performance](performance.md) gives the method. Cycles are
+modelled, sizes are in bytes, and a lead is over the fastest peer. Rows named by a precision are ours."""
 
 Rows = dict[str, Figures]
 
@@ -68,6 +72,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path)
     given = parser.parse_args()
     cores, means = given.target or CORES, {}
+    print(INTRODUCTION)
     with ProcessPoolExecutor() as pool:
         results = pool.map(compare, product(cores, given.policies))
         for core in cores:

@@ -32,7 +32,7 @@ from codegen.model.arrays import Floats
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7), (1, 2, 3, 4, 5, 6), (3, 6)
 _LOADING_REGISTERS = 4  # two for inputs and two for weights, at the least
-_PLAIN_C_REGISTERS = 4  # for sums; a compiler for a small core would spill more
+_PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
@@ -132,9 +132,8 @@ class _Matrices:
         tallest = (arithmetic.registers - _LOADING_REGISTERS) // arithmetic.sum_registers
         # Two rows share a word of 8-bit weights, so an odd height would waste some.
         heights = tuple(n for n in heights if n <= tallest and n % arithmetic.rows_per_word == 0)
-        plain = _PLAIN_C_REGISTERS // arithmetic.sum_registers
-        if not self.tuning.family.has_assembly and plain in heights:
-            heights = (plain,)
+        if not self.tuning.family.has_assembly and _PLAIN_C_HEIGHT in heights:
+            heights = (_PLAIN_C_HEIGHT,)
         return plan_tiling(rows, columns, heights, arithmetic._replace(row_bytes=row_bytes), self.tuning)
 
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:
