@@ -9,7 +9,7 @@ _WIDTH, _LEFT, _TOP, _BAR, _LONGEST = 640, 110, 56, 14, 470
 def lead_chart(leads: Mapping[str, Mapping[str, float]]) -> str:
     """From the lead of each precision, for each core."""
     scale = _LONGEST / max(lead for core in leads.values() for lead in core.values())
-    title = "Times faster than the fastest peer (modelled core cycles, geometric mean)"
+    title = "Mean lead over the fastest peer, in modelled core cycles"
     shapes, y = [f'<text x="12" y="22" font-size="15" font-weight="bold">{title}</text>'], _TOP
     for index, (precision, colour) in enumerate(zip(next(iter(leads.values())), _COLOURS, strict=True)):
         shapes.append(f'<text x="{_LEFT + 80 * index}" y="44" fill="{colour}">■ {precision}</text>')

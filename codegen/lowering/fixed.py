@@ -81,8 +81,9 @@ class _Matrices:
         ]
         scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
         for (label, layer), following in zip(steps, [*(step.layer for step in steps[1:]), None], strict=True):
-            # A GRU remembers its rounding, so it always gets every bit.
-            if scale.loose and (isinstance(layer, GRU) or scales.rounding_noise(layer, scale) >= self.noise):
+            # A GRU remembers its rounding, and a narrow product has no bits to spare.
+            needs_every_bit = isinstance(layer, GRU) or self.product.is_narrow
+            if scale.loose and (needs_every_bit or scales.rounding_noise(layer, scale) >= self.noise):
                 scale = self._normalise(layer, scale)
             if isinstance(layer, Dense):
                 scale = self._dense(label, layer, scale, following)

@@ -43,6 +43,12 @@ def test_a_memory_that_is_held_does_not_drift(hold):
     assert error(Policy(slow), "int16", Seeded(1).values(3000, 1, 4)) < 2e-3
 
 
+def test_an_lstm_cell_that_is_held_does_not_drift():
+    lstm = Seeded().lstm(4, 8)
+    slow = replace(lstm, biases_input=lstm.biases_input + np.repeat([-6, 6, 0, 0], 8))
+    assert error(Policy(slow), "int16", Seeded(1).values(2000, 1, 4)) < 2e-3
+
+
 @pytest.mark.parametrize(("precision", "allowed"), NARROW)
 def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed):
     seeded, scales = Seeded(), 10.0 ** np.arange(-6, 7)
