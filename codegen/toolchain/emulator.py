@@ -16,12 +16,14 @@ from codegen.errors import CodegenError
 from codegen.model.arrays import Floats
 from codegen.persist_code.rendering import render
 from codegen.targets import Core
-from codegen.toolchain.instructions import Instruction, decode_riscv, decode_thumb
+from codegen.toolchain.instructions import Instruction, accesses_in_it_block, decode_riscv, decode_thumb
 from codegen.toolchain.runner import Answer, Build, Runner, Status
 
 FLASH, RAM = 0x0800_0000, 0x2000_0000
 _STACK, _OBSERVATION, _ACTION, _RETURN = 0x3000_0000, 0x3100_0000, 0x3200_0000, 0x0700_0000
 _REGION, _PAGE = 0x1_0000, 0x1000
+_READ_ONLY = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_EXEC
+_WRITABLE = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_WRITE  # executable RAM is much slower
 _PAINT = b"\xcd"
 _THUMB = 1 << 24
 _MOST_INSTRUCTIONS = 20_000_000_000
@@ -76,6 +78,11 @@ class Visit(NamedTuple):
 
 
 class Emulator(Runner):
+    """While it `is_wary`, it watches for unaligned accesses and for endless loops.
+
+    That is slow, and neither depends on the data, so it stops after one whole step.
+    """
+
     def __init__(self, build: Build, core: Core, *, checks: bool = True) -> None:
         self.compiler, self._inputs, self._outputs = build.compiler, build.inputs, build.outputs
         (build.folder / "core.ld").write_text(render("harness/core.ld", flash=hex(FLASH), ram=hex(RAM)))
@@ -90,24 +97,26 @@ class Emulator(Runner):
         self._core, self._architecture = core, _ARCHITECTURES[core.tools.unicorn]
         self.cpu: Any = Uc(*self._architecture.engine)
         self.cpu.ctl_set_cpu_model(getattr(self._architecture.constants, core.unicorn_model))
-        for address in (_STACK, _OBSERVATION, _ACTION, _RETURN):
-            self.cpu.mem_map(address, _REGION)
+        self.cpu.mem_map(_RETURN, _REGION, _READ_ONLY)
+        for address in (_STACK, _OBSERVATION, _ACTION):
+            self.cpu.mem_map(address, _REGION, _WRITABLE)
         self.cpu.mem_write(_STACK, _PAINT * _REGION)
         self._load()
         self._instructions: dict[int, Instruction] = {}
-        self.checks_alignment = True
+        self.is_wary = True
 
     def _load(self) -> None:
         with self.image.open("rb") as stream:
             elf: Any = ELFFile(stream)
             sections = [s for s in elf.iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_size"]]
             self.symbols = {s.name: s["st_value"] for s in elf.get_section_by_name(".symtab").iter_symbols()}
-            read_only = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_EXEC
-            for start, end, rights in ((FLASH, RAM, read_only), (RAM, _STACK, unicorn_const.UC_PROT_ALL)):
+            for start, end, rights in ((FLASH, RAM, _READ_ONLY), (RAM, _STACK, _WRITABLE)):
                 ends = [s["sh_addr"] + s["sh_size"] for s in sections if start <= s["sh_addr"] < end]
                 self.cpu.mem_map(start, (max(ends, default=start) - start) // _PAGE * _PAGE + _PAGE, rights)
             for section in sections:
                 self.cpu.mem_write(section["sh_addr"], section.data())
+            code = elf.get_section_by_name(".text").data()
+        self._guards_it_blocks = bool(self._architecture.thumb) and accesses_in_it_block(code)
         self.flash_bytes = sum(s["sh_size"] for s in sections if s["sh_type"] != "SHT_NOBITS")
         self.ram_bytes = sum(s["sh_size"] for s in sections if s["sh_addr"] >= RAM)
 
@@ -135,13 +144,12 @@ class Emulator(Runner):
         self.cpu.mem_write(source, observation.astype("<f4").tobytes())
         with self._alignment_checked():
             status = Status(self._call(entry, source, target))
-        self.checks_alignment &= entry != "step" or status is not Status.OK
+        self.is_wary &= entry != "step" or status is not Status.OK
         return Answer(status, np.frombuffer(self.cpu.mem_read(target, 4 * self._outputs), "<f4"))
 
     def _alignment_checked(self) -> AbstractContextManager[None]:
-        """Watching is slow, and alignment never depends on the data, so one whole step is enough."""
         accesses = unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE
-        return self._watched(accesses, self._check) if self.checks_alignment else nullcontext()
+        return self._watched(accesses, self._check) if self.is_wary else nullcontext()
 
     def _call(self, entry: str, *arguments: int) -> int:
         machine = self._architecture
@@ -150,7 +158,8 @@ class Emulator(Runner):
         for register, value in zip(machine.arguments, arguments, strict=False):
             self.cpu.reg_write(register, value)
         try:
-            self.cpu.emu_start(self.symbols[entry] | machine.thumb, _RETURN, count=_MOST_INSTRUCTIONS)
+            most = _MOST_INSTRUCTIONS if self.is_wary else 0
+            self.cpu.emu_start(self.symbols[entry] | machine.thumb, _RETURN, count=most)
         except UcError as error:
             raise CodegenError(
                 f"the compiled policy faulted in {entry}, at {self._position:#x}: {error}"
@@ -213,7 +222,7 @@ class Emulator(Runner):
             accessed(address, size)
             # Before a memory hook Unicorn 2.1 stores the state of an IT block, and it never clears that,
             # so later instructions would be skipped. The running block does not need it.
-            if self._architecture.thumb:
+            if self._guards_it_blocks:
                 cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
 
         return self._hooked(kind, hook, *span)

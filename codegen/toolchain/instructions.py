@@ -98,9 +98,13 @@ def _kind(name: str, patterns: dict[Kind, str]) -> Kind:
     return next((kind for kind, pattern in patterns.items() if re.fullmatch(pattern, name)), Kind.SIMPLE)
 
 
-def decode_thumb(code: bytes, address: int) -> Instruction:
+def _thumb_decoder() -> Any:
     mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8
-    raw = next(_decoder(capstone.CS_ARCH_ARM, mode).disasm(code, address, 1))
+    return _decoder(capstone.CS_ARCH_ARM, mode)
+
+
+def decode_thumb(code: bytes, address: int) -> Instruction:
+    raw = next(_thumb_decoder().disasm(code, address, 1))
     name: str = raw.insn_name()
     kind = _kind(name, _THUMB_KINDS)
     registers = _words([raw.reg_name(o.reg) for o in raw.operands if o.type == arm_const.ARM_OP_REG])
@@ -141,6 +145,18 @@ def decode_thumb(code: bytes, address: int) -> Instruction:
         branches=kind in (Kind.BRANCH, Kind.CALL) or "pc" in writes,
         loops=is_conditional and raw.operands[0].imm <= address,
     )
+
+
+def accesses_in_it_block(code: bytes) -> bool:
+    """Whether a load or a store may be conditional. It looks at every halfword, so it errs towards yes."""
+    for start in range(0, len(code), 2):
+        ends_branch = code[start - 2 : start] == b"\xff\xf7"  # a short way back looks like an IT
+        if code[start + 1 : start + 2] == b"\xbf" and (mask := code[start] & 0xF) and not ends_branch:
+            length = 5 - (mask & -mask).bit_length()
+            block = _thumb_decoder().disasm(code[start + 2 : start + 18], 0, length)
+            if any(re.match("v?(ld|st|push|pop)|tb[bh]", raw.mnemonic) for raw in block):
+                return True
+    return False
 
 
 def decode_riscv(code: bytes, address: int) -> Instruction:
