@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 from codegen.errors import CodegenError
 from codegen.files import write_atomically
@@ -13,22 +14,25 @@ STOCK_PX4_TAR = "policy.tar"
 
 def replace_outputs(contents: Mapping[Path, bytes], stale: Iterable[Path], force: bool) -> list[Path]:
     """Writes all of `contents` or nothing. Gives those of `stale` that were ours, and are now removed."""
-    try:
-        for path in contents:
-            if not force:
-                require_replaceable(path)
-        removed = [path for path in stale if path not in contents and path.is_file() and _is_ours(path)]
-        write_atomically(contents)
-        for path in removed:
-            path.unlink()
-    except OSError as error:
-        raise CodegenError(f"cannot replace {error.filename}: {error.strerror}") from None
+    for path in contents:
+        if not force:
+            require_replaceable(path)
+    removed = [path for path in stale if path not in contents and _author(path) == "codegen"]
+    write_atomically(contents, removed)
     return removed
 
 
-def require_replaceable(path: Path) -> None:
-    if path.is_file() and not _is_ours(path):
-        raise CodegenError(f"{path} exists and was not written by codegen; move it, or give --force")
+def require_replaceable(path: Path, remedy: str = "move it, or give --force") -> None:
+    if _author(path) == "user":
+        raise CodegenError(f"{path} exists and was not written by codegen; {remedy}")
+
+
+def _author(path: Path) -> Literal["codegen", "user"] | None:
+    """None where there is no file."""
+    try:
+        return ("codegen" if _is_ours(path) else "user") if path.is_file() else None
+    except OSError as error:
+        raise CodegenError(f"cannot replace {path}: {error.strerror}") from None
 
 
 def _is_ours(path: Path) -> bool:

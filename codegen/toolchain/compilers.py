@@ -25,7 +25,9 @@ class Compiler:
 
     def run(self, arguments: Sequence[str | Path], folder: Path | None = None) -> str:
         try:
-            done = subprocess.run([*self.command, *arguments], cwd=folder, capture_output=True, text=True)
+            done = subprocess.run(
+                [*self.command, *arguments], cwd=folder, capture_output=True, errors="replace"
+            )
         except OSError as error:
             raise CodegenError(f"cannot run the compiler {self.command[0]}: {error.strerror}") from None
         if done.returncode:
@@ -35,7 +37,7 @@ class Compiler:
 
 def find_compiler(target: Target) -> Compiler:
     if target.core is None:
-        command = shlex.split(os.environ.get("CC") or shutil.which("cc") or "")
+        command = shlex.split(os.environ.get("CC", "")) or [*filter(None, [shutil.which("cc")])]
         return Compiler(tuple(command)) if command else zig(target)
     if gcc := shutil.which(target.core.tools.gcc):
         return Compiler((gcc, *target.core.flags), ("-nostdlib", "-lgcc"))

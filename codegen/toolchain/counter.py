@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from codegen.errors import CodegenError
 from codegen.files import write_atomically
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.probes import usual_observations
+from codegen.outputs import require_replaceable
 from codegen.persist_code.c import c_files
-from codegen.persist_code.rendering import MARKER, render
+from codegen.persist_code.rendering import render
 from codegen.targets import Board
 from codegen.toolchain.bench import Benchmark
 
@@ -25,10 +25,6 @@ def write_counter(folder: Path, policy: Policy, program: Program, board: Board, 
         board=board,
         modelled=modelled,
     )
-    try:
-        if path.is_file() and not path.read_bytes().startswith(f"/* {_FILE}: {MARKER}".encode()):
-            raise CodegenError(f"{path} exists and was not written by codegen; move it")
-    except OSError as error:
-        raise CodegenError(f"cannot replace {path}: {error.strerror}") from None
+    require_replaceable(path, "move it")
     write_atomically({path: text.encode()})
     return path

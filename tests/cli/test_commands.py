@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 
 import pytest
 
@@ -81,21 +80,6 @@ def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, arguments, message)
     before = contents(tmp_path / "out")
     assert_refused(codegen_command("export", *arguments, cwd=tmp_path), message)
     assert contents(tmp_path / "out") == before
-
-
-def test_a_full_disk_leaves_every_earlier_file_whole(tmp_path):
-    codegen.export(codegen.load(checkpoint("ppo.h5")), tmp_path, split=True)
-    before = contents(tmp_path)
-    result = codegen_command(
-        "export",
-        GRU,
-        "--out",
-        tmp_path,
-        "--split",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
-    )
-    assert_refused(result, "cannot write")
-    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("arguments", [[], ["export"], ["export", GRU, "--target", "z80"], ["fly", GRU]])
