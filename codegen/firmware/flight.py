@@ -15,9 +15,10 @@ from codegen.firmware.meaning import (
     action_meaning,
     wrench_of,
 )
-from codegen.model import Airframe, Policy
+from codegen.model import Activation, Airframe, Policy
 from codegen.model.airframe import GRAVITY, ROTORS
 from codegen.model.arrays import Floats
+from codegen.model.layers import Activated
 from codegen.model.observation import Term, observation_string, terms
 from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
@@ -117,15 +118,18 @@ def _input(term: Term, hz: float) -> Input:
 def _check_action_range(policy: Policy) -> None:
     """Actions in units of their own, such as rpm or 0 to 1, would be taken for -1 to 1."""
     clip, scale = policy.action_clip, policy.action_scale
-    if not policy.bounded or not (clip or scale):
-        return
-    ends = np.array([clip.low, clip.high]) if clip else np.outer([-1.0, 1.0], np.ones(ROTORS))
-    ends = scale.run(ends) if scale else ends
-    if ends.min() >= 0 or (scale and 1.001 < np.abs(ends).max() < np.inf):
-        raise CodegenError(
-            f"this policy's actions run from {ends.min():g} to {ends.max():g}, but the flight layer takes"
-            " them from -1 to 1; train it with that action range"
-        )
+    *_, (last, _) = policy.actor.leaves()
+    is_positive = isinstance(last, Activated) and last.activation in (Activation.SIGMOID, Activation.RELU)
+    ends: Floats = np.outer([0.0 if is_positive else -1.0, 1.0], np.ones(ROTORS))
+    if clip:
+        bounds = np.array([clip.low, clip.high])
+        ends = clip.run(ends) if is_positive else np.where(np.isfinite(bounds), bounds, ends)
+    for index, (low, high) in enumerate(np.sort((scale.run(ends) if scale else ends).T)):
+        if low >= 0 or (scale and max(-low, high) > 1.001):
+            raise CodegenError(
+                f"this policy's action {index} runs from {low:g} to {high:g}, but the flight layer takes"
+                " each from -1 to 1; train it with that action range"
+            )
 
 
 def _mixer(wrench: Wrench, airframe: Airframe | None) -> Floats:

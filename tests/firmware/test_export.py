@@ -51,7 +51,10 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
         (small(action_meaning="torques"), {}, "does not know the action 'torques'"),
         (small(action_meaning="thrust_moments"), {}, "give --airframe"),
         (small(action_meaning="thrust_moments(0.5, 1)"), {}, "times the weight"),
-        (small(action_clip=Clip(np.zeros(4), np.ones(4))), {}, "run from 0 to 1"),
+        (small(action_clip=Clip(np.zeros(4), np.ones(4))), {}, "runs from 0 to 1"),
+        (small(action_clip=Clip([-1, -1, 0, -1], np.ones(4))), {}, "action 2 runs from 0 to 1"),
+        (small(actor=Seeded().dense(3, 4, "SIGMOID")), {}, "runs from 0 to 1"),
+        (small(action_scale=Rescale(np.full(4, 500), np.full(4, 1500))), {}, "runs from 1000 to 2000"),
         (
             small(
                 action_clip=Clip(-np.ones(4), np.ones(4)), action_scale=Rescale(np.full(4, 9.0), np.zeros(4))
@@ -86,6 +89,11 @@ def test_refusals(tmp_path, policy, options, message):
     with pytest.raises(codegen.CodegenError, match=message):
         codegen.export(policy, tmp_path, **{"firmware": "generic"} | options)
     assert not names(tmp_path)
+
+
+def test_a_sigmoid_that_is_scaled_to_the_flight_layers_range_is_taken(tmp_path):
+    policy = small(actor=Seeded().dense(3, 4, "SIGMOID"), action_scale=Rescale(np.full(4, 2), -np.ones(4)))
+    assert codegen.export(policy, tmp_path, firmware="generic").adapter.flight
 
 
 @pytest.mark.parametrize("firmware", Firmware)

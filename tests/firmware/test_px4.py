@@ -143,8 +143,13 @@ def test_stale_inputs_and_bad_statuses_go_to_the_failsafe_until_the_mode_is_left
     px4.tick(times=10)
     assert px4.can_run and px4.published
     px4.set(**{switch: 0} if switch else {})
-    px4.tick(state, times=int(milliseconds / 2.5))
-    assert not px4.can_run and not px4.published
+    for _ in range(int(milliseconds / 2.5)):
+        if px4.can_run:
+            flown = px4.outputs[:4].copy()
+        px4.tick(state)
+    upright = state is None or state[6] == 1
+    assert not px4.can_run and np.ptp(flown) > 1e-3
+    assert px4.outputs[:4] == pytest.approx([flown.mean() * upright] * 4)  # until the failsafe acts
     px4.set(**{switch: 1} if switch else {}, failsafe=1)
     px4.tick(times=900)
     assert not px4.can_run and not px4.published
