@@ -30,8 +30,8 @@ from codegen.model.containers import walk
 
 def policy_tree(policy: Policy, example_paths: tuple[str, str] = ("inputs/0", "outputs/0")) -> Group:
     actor, own = _layer(policy.actor), _own_group(policy)
-    if unknown_to_rltools(policy.actor) is not None:
-        # RLtools' typed loader reads no attributes, so it would take an ELU's weights for its own ReLU's.
+    if policy.observation_clip or unknown_to_rltools(policy.actor):
+        # RLtools' typed loader would run these weights without the clip, or an ELU's as its own ReLU's.
         own.put("actor", actor)
         actor = Group({"type": OWN_GROUP})
     actor.attributes = {"checkpoint_name": policy.name, **actor.attributes}

@@ -9,7 +9,7 @@ from hypothesis import given
 
 import codegen
 from codegen import CodegenError
-from codegen.model import Policy, Sequential
+from codegen.model import Clip, Policy, Sequential
 from tests.support.policies import DATA, Seeded, policies, raptor_shaped
 
 FIRST, *REST = raptor_shaped().actor.layers
@@ -39,6 +39,14 @@ def test_rltools_finds_no_weights_in_such_an_hdf5_file(tmp_path):
         file.move("policy_codegen/actor", "actor")
     with pytest.raises(CodegenError, match="unknown activation 'ELU'"):  # RLtools might mean other maths
         codegen.load(tmp_path / "policy.h5")
+
+
+def test_rltools_finds_no_weights_behind_an_observation_clip(tmp_path):
+    codegen.save(
+        replace(raptor_shaped(), observation_clip=Clip(-np.ones(22), np.ones(22))), tmp_path / "a.h5"
+    )
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert not file["actor"].keys()
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,12 @@ def test_weights_that_nothing_would_use_are_refused(tmp_path):
         codegen.load(repacked(tmp_path, "td3", lambda entries: entries.update({"policy.pth": recurrent})))
 
 
+def test_a_later_major_version_is_sent_to_onnx(tmp_path):
+    later = repacked(tmp_path, "ppo_raw", lambda entries: entries.update(_stable_baselines3_version="3.0.0"))
+    with pytest.raises(CodegenError, match=r"'3\.0\.0' wrote it.*ONNX"):
+        codegen.load(later)
+
+
 def test_a_pytorch_checkpoint_is_sent_to_onnx(tmp_path):
     with zipfile.ZipFile(SB3 / "ppo.zip") as archive, pytest.raises(CodegenError, match="export it to ONNX"):
         codegen.load(archive.extract("policy.pth", tmp_path))

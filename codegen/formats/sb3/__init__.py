@@ -1,12 +1,14 @@
 """Stable-Baselines3's zip, as `predict(deterministic=True)` runs it."""
 
-from codegen.errors import CodegenError, at
+from codegen.errors import CodegenError, at, quoted
 from codegen.formats.additions import Source
 from codegen.formats.arranging import arranged
 from codegen.formats.reading import Zip
 from codegen.formats.sb3.actors import ON_POLICY, actor_layers
 from codegen.formats.sb3.settings import Settings
 from codegen.formats.sb3.state_dict import read_state_dict
+
+_VERSION_FILE, _KNOWN_MAJORS = "_stable_baselines3_version", ("0", "1", "2")
 
 
 def read(content: bytes) -> Source:
@@ -17,6 +19,7 @@ def read(content: bytes) -> Source:
                 "this is a PyTorch checkpoint, which does not say what its layers do; export it to ONNX"
             )
         raise CodegenError("this zip is not a Stable-Baselines3 model; give the file that model.save() wrote")
+    _check_version(archive)
     settings = Settings(archive.read("data"))
     low, high = settings.action_box()
     inputs, kind = settings.observation_size(), settings.policy_class()
@@ -31,3 +34,15 @@ def read(content: bytes) -> Source:
     if settings.data["_last_original_obs"] is not None:
         return Source(policy, "it was trained with VecNormalize, whose statistics are in a file of their own")
     return Source(policy)
+
+
+def _check_version(archive: Zip) -> None:
+    """The zip holds no example, so nothing else would notice that a later `predict` does other maths."""
+    if _VERSION_FILE not in archive.names:
+        return  # a zip that was packed again may have lost it
+    version = archive.read(_VERSION_FILE).decode(errors="replace").strip()
+    if version.partition(".")[0] not in _KNOWN_MAJORS:
+        raise CodegenError(
+            f"Stable-Baselines3 {quoted(version)} wrote it, and only versions up to 2 are known;"
+            " export the model to ONNX instead"
+        )
