@@ -15,6 +15,7 @@ WIDTH = 16_384
 PARAMETERS = 16_000_000
 EXAMPLE_STEPS = 100_000
 EXAMPLE_ACTIVATIONS = 64_000_000
+LOG_VALUES = 64_000_000
 
 
 def require(count: int, limit: int, what: str) -> None:

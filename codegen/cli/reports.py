@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
 from codegen.persist_code.rendering import comment
+from codegen.targets import Target
 
 Row = tuple[str, str]
 
@@ -56,6 +58,33 @@ def airframe_rows(policy: Policy) -> Iterator[Row]:
     if (frame := policy.airframe) is not None:
         facts = f"{frame.mass:.4g} kg, thrust to weight {frame.thrust_to_weight:.2f}"
         yield "Airframe", f"{comment(frame.name)}, {facts}"
+
+
+def size_rows(lowered: Lowered) -> list[Row]:
+    program = lowered.program
+    kernels = f"{program.weight_bits}-bit integer" if program.uses_integers else "float"
+    reason = ""
+    if lowered.fell_back:
+        reason = (
+            f"{' with 64-bit sums' * program.uses_integers}; the faster ones lose accuracy on these weights"
+        )
+    flash = f"about {program.flash_bytes:,} bytes, of which " if program.tuned else ""
+    tolerance = lowered.tolerances.usual
+    allowed = f"{tolerance.error:g}" + ", relative to the actions' size" * tolerance.is_relative
+    return [
+        ("Kernels", f"{kernels}{reason}"),
+        ("Error", f"{lowered.error:.1e} at most on a sample, against the float64 reference"),
+        (
+            "Tolerance",
+            allowed,
+        ),
+        ("Flash", f"{flash}{program.constant_bytes:,} bytes of weights and tables"),
+        ("RAM", f"{program.ram_bytes:,} bytes"),
+    ]
+
+
+def target_row(target: Target) -> Row:
+    return "Target", f"{target.name}, {'emulated' if target.core else 'run natively'}"
 
 
 def print_table(rows: Iterable[Row]) -> None:

@@ -42,7 +42,7 @@ class Summary(NamedTuple):
     mean_return: float
     return_spread: float
     success: float | None
-    final_error: float | None  # the mean, over the episodes that lasted
+    final_error: float | None  # the median; None if half of the episodes were lost
     jitter: float | None
     terminated: float
     refused: float
@@ -60,11 +60,12 @@ class Episodes:
     @property
     def summary(self) -> Summary:
         errors, lasted = self.final_errors, ~self.terminated & ~self.refused
+        median = np.inf if errors is None else np.median(np.where(lasted, errors, np.inf))
         return Summary(
             float(self.returns.mean()),
             float(self.returns.std()),
             None if errors is None else float((lasted & (errors < NEAR)).mean()),
-            None if errors is None else mean(errors[lasted]),
+            float(median) if median < np.inf else None,
             mean(self.jitters if errors is None else self.jitters[lasted]),
             float(self.terminated.mean()),
             float(self.refused.mean()),

@@ -15,7 +15,6 @@ from codegen import limits
 from codegen.errors import CodegenError, at, quoted
 from codegen.model.arrays import Floats
 
-MOST_VALUES = 64_000_000
 _TITLE_LINES = 50
 _SAMPLED_VALUES = 20_000
 _KINDS = {
@@ -75,7 +74,7 @@ def _read(stream: Iterator[str], wanted: list[str], inputs: int) -> FlightLog:
         if not "".join(cells).strip() or (cells[0].startswith("#") and len(cells) < len(names)):
             continue
         lines.append(skipped + reader.line_num)
-        limits.require(len(lines) * len(columns), MOST_VALUES, "values")
+        limits.require(len(lines) * len(columns), limits.LOG_VALUES, "values")
         if len(cells) < len(names) or "".join(cells[len(names) :]).strip():
             raise CodegenError(f"line {lines[-1]} has {len(cells)} values, where {len(names)} are expected")
         texts = [cells[column] for column in columns]

@@ -6,6 +6,7 @@ from codegen.errors import CodegenError
 from codegen.evaluation.controllers import Flags, Library
 from codegen.evaluation.flight_log import FlightLog
 from codegen.firmware.meaning import drives_rotors
+from codegen.lowering.tolerances import INT16
 from codegen.model import Policy
 from codegen.toolchain.verify import Check
 
@@ -17,6 +18,8 @@ _MOST_ROUNDING = 0.02  # of an action; past this, another policy could pass as w
 @np.errstate(all="ignore")  # a log may hold any number
 def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float) -> Check:
     """Allows twice the tolerance, once for each side, and what the rounding of the log's numbers explains."""
+    # Both sides have the same weights, so int8's own error must not excuse a difference.
+    tolerance = min(tolerance, INT16.error)
     flown, resets, commits = _schedule(log)
     observations, logged, lines = log.observations[flown], log.actions[flown], log.lines[flown]
     actions = library.replayed(observations, resets, commits)

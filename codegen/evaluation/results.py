@@ -52,7 +52,7 @@ class Evaluation:
             value = getattr(self.compiled.summary, THRESHOLDS[name])
             option = f"--{name.replace('_', '-')} {bound:g}"
             if value is None:
-                yield f"no episode lasted, which misses {option}"
+                yield f"too few episodes lasted, which misses {option}"
             elif not (value >= bound if name.startswith("min") else value <= bound):
                 yield f"{THRESHOLDS[name].replace('_', ' ')} is {value:.4g}, which misses {option}"
 

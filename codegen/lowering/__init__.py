@@ -15,9 +15,8 @@ from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
-from codegen.lowering.tolerances import check, tolerances
+from codegen.lowering.tolerances import Tolerances, check, tolerances
 from codegen.model import LSTM, Activation, Dense, Policy
-from codegen.model.accuracy import Tolerance
 from codegen.options import Precision
 from codegen.targets import Family, Target
 
@@ -43,20 +42,20 @@ _VECTOR_FLOATS = _Kernels(partial(lower_real, heights=VECTOR_HEIGHTS))
 class Lowered(NamedTuple):
     program: Program
     error: float  # against the reference, on usual observations
-    tolerance: Tolerance
+    tolerances: Tolerances
     fell_back: bool  # whether faster kernels were not accurate enough
 
 
 def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
-    allowed, flat, passing = tolerances(precision, tolerance), stages(policy), []
+    allowed, flat, passing = tolerances(policy, precision, tolerance), stages(policy), []
     for kernels in _candidates(Precision(precision), target.family, flat):
         with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
             program = _within_flash(policy, flat, kernels, target.family)
             usual, extreme = check(policy, program, allowed)
         if usual.passed and extreme.passed:
-            passing.append(Lowered(program, usual.largest_error, allowed.usual, kernels.is_fallback))
-            if usual.share <= kernels.share:
+            passing.append(Lowered(program, usual.largest_error, allowed, kernels.is_fallback))
+            if usual.share * allowed.sampled.error <= kernels.share * allowed.usual.error:
                 return passing[-1]
     if passing:
         return min(passing, key=lambda lowered: lowered.error)

@@ -21,7 +21,7 @@ from codegen.model import (
     Standardize,
     TD3Sampling,
 )
-from codegen.model.algebra import clip_after, fold_backward, fold_forward
+from codegen.model.algebra import chained, clip_after, fold_backward, fold_forward
 
 
 class Step(NamedTuple):
@@ -88,8 +88,7 @@ def fused(steps: Iterable[Step]) -> list[Step]:
 def _append(done: list[Step], step: Step) -> None:
     match [earlier.layer for earlier in done[-2:]], step.layer:
         case [*_, Rescale() as first], Rescale() as second:
-            scale = first.scale.astype(np.float64) * second.scale
-            _append(done, Step(done.pop().label, Rescale(scale, second.run(first.offset))))
+            _append(done, Step(done.pop().label, chained(first, second)))
         case [*_, Clip() as clip], Rescale() as rescale:
             # Clipping last keeps a large mean out of the bounds, and an action inside them.
             label = done.pop().label

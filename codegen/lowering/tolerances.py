@@ -8,8 +8,9 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.lowering.program import Program
-from codegen.model import Policy
+from codegen.model import Policy, Sequential
 from codegen.model.accuracy import FLOAT32, Comparison, Tolerance, compare
+from codegen.model.arrays import Floats
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.options import Precision, chosen
 
@@ -18,41 +19,70 @@ INT16, INT8 = Tolerance(2e-3, far=2), Tolerance(0.1, far=2)
 _DEFAULTS = {Precision.FLOAT32: FLOAT32, Precision.INT16: INT16, Precision.INT8: INT8}
 
 _CHECKED_MULTIPLY_ADDS = 30_000_000
+_NARROW_SPEED = 30  # how much faster NumPy runs the narrow kernels
 _CHECKED_STEPS = 100
 _SAMPLED_STEPS = 500  # where the error may be near the tolerance, so that rare inputs decide
+_SAMPLED_SHARE = 0.6  # of a narrow default; the rest is for inputs that were not tried
 
 
 class Tolerances(NamedTuple):
     usual: Tolerance
     extreme: Tolerance
+    sampled: Tolerance  # what export allows on its sample of usual inputs
 
 
-FOR_FLOAT32 = Tolerances(FLOAT32, FLOAT32)
+FOR_FLOAT32 = Tolerances(FLOAT32, FLOAT32, FLOAT32)
 
 
-def tolerances(precision: str, given: float | None = None) -> Tolerances:
+def tolerances(policy: Policy, precision: str, given: float | None = None) -> Tolerances:
     """The user's own is in the action's units. Extreme inputs are never held to less than the default."""
     default = _DEFAULTS[chosen(Precision, precision)]
-    if given is None:
-        return Tolerances(default, default)
-    if not 0 < given < math.inf:
-        raise CodegenError(f"the tolerance must be a positive number, not {given}")
-    return Tolerances(Tolerance(given, is_relative=False), replace(default, error=max(given, default.error)))
+    if given is not None:
+        if not 0 < given < math.inf:
+            raise CodegenError(f"the tolerance must be a positive number, not {given}")
+        own = Tolerance(given, is_relative=False)
+        return Tolerances(own, replace(default, error=max(given, default.error)), own)
+    if default is FLOAT32:
+        return FOR_FLOAT32
+    usual = replace(default, sizes=_action_sizes(policy))
+    return Tolerances(usual, default, replace(usual, error=_SAMPLED_SHARE * usual.error))
+
+
+def _action_sizes(policy: Policy) -> tuple[float, ...]:
+    """Without them, a torque of 0.01 N m at the most could be off by 0.1, and a pulse of 1,500 us by 150."""
+    unscaled = Sequential([*filter(None, [policy.observation_clip, policy.actor, policy.action_clip])])
+    with np.errstate(all="ignore"):
+        samples = _samples(policy, _NARROW_SPEED * _affordable_rows(policy), _SAMPLED_STEPS)
+        largest = max(np.abs(unscaled.run(x)).max() for x in samples)
+        scale = np.abs(policy.action_scale.scale) if policy.action_scale else np.ones(policy.output_size)
+        return tuple(np.nan_to_num(largest * scale).tolist())
 
 
 def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Comparison, Comparison]:
     """On usual and on extreme inputs. Runs as much of the example, and of the probes, as takes a moment."""
-    multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
-    rows = _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds)
+    rows = _affordable_rows(policy)
     extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
-    if allowed == FOR_FLOAT32:
-        steps, samples = _CHECKED_STEPS, [] if policy.example else [extreme[:, :USUAL_SEQUENCES]]
+    if allowed != FOR_FLOAT32:
+        samples = _samples(policy, rows * (_NARROW_SPEED if program.weight_bits < 32 else 1), _SAMPLED_STEPS)
     else:
-        steps = _SAMPLED_STEPS
-        samples = [probes(policy, int(np.clip(rows // 10, 2, steps)))[:, :USUAL_SEQUENCES]]
-    if policy.example is not None:
-        example = policy.example.observations[: np.clip(rows, 4, steps)]
-        samples.append(example[:, : np.clip(rows // len(example), 1, 64)].astype(np.float32))
-    usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.usual) for x in samples]
+        samples = _example_start(policy, rows, _CHECKED_STEPS) or [extreme[:, :USUAL_SEQUENCES]]
+    usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.sampled) for x in samples]
     worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
     return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)
+
+
+def _affordable_rows(policy: Policy) -> int:
+    multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
+    return _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds)
+
+
+def _samples(policy: Policy, rows: int, steps: int) -> list[Floats]:
+    seeded = probes(policy, int(np.clip(rows // USUAL_SEQUENCES, 2, steps)))[:, :USUAL_SEQUENCES]
+    return [seeded, *_example_start(policy, rows, steps)]
+
+
+def _example_start(policy: Policy, rows: int, steps: int) -> list[Floats]:
+    if policy.example is None:
+        return []
+    example = policy.example.observations[: np.clip(rows, 4, steps)]
+    return [example[:, : np.clip(rows // len(example), 1, 64)].astype(np.float32)]

@@ -18,6 +18,7 @@ class Tolerance:
     error: float = TOLERANCE
     is_relative: bool = True  # to a step's largest action, where that is over 1
     far: float = 128  # on probes, it grows with the input from this many spreads out
+    sizes: tuple[float, ...] = ()  # of each action, where known; it is never relative to more than that
 
 
 FLOAT32 = Tolerance()
@@ -62,6 +63,9 @@ def compare(
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
     allowed = np.broadcast_to(tolerance.error * np.maximum(unit, size * tolerance.is_relative), error.shape)
+    if tolerance.sizes:
+        most = np.maximum(tolerance.error * np.array(tolerance.sizes), TOLERANCE * np.maximum(1, size))
+        allowed = np.minimum(allowed, most)
     share = float((error / allowed).max())
     if share > 1 and tolerance == FLOAT32:
         rounding = _ROUNDING_MARGIN * _float32_error(network, observations)

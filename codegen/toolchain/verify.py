@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from codegen.lowering import lower
-from codegen.lowering.tolerances import FOR_FLOAT32, Tolerances, tolerances
+from codegen.lowering import Lowered
+from codegen.lowering.tolerances import FOR_FLOAT32, Tolerances
 from codegen.model import Policy
 from codegen.model.accuracy import compare
 from codegen.model.arrays import Floats
@@ -38,12 +38,10 @@ class Verification:
         return all(check.passed for check in self.checks)
 
 
-def verify(
-    policy: Policy, target: Target, precision: str, progress: Progress, tolerance: float | None = None
-) -> Verification:
-    files = c_files(policy, lower(policy, target, precision, tolerance).program, "policy")
+def verify(policy: Policy, lowered: Lowered, target: Target, progress: Progress) -> Verification:
+    files = c_files(policy, lowered.program, "policy")
     with compiled(files, (policy.input_size, policy.output_size), target) as runner:
-        checks = check_runner(policy, runner, progress, tolerances(precision, tolerance))
+        checks = check_runner(policy, runner, progress, lowered.tolerances)
         return Verification(runner.compiler.version, checks)
 
 

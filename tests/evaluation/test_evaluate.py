@@ -48,7 +48,7 @@ def test_raptor_scores_as_it_does_in_l2f_and_the_report_stands_alone(tmp_path):
 def test_the_checkpoints_airframe_is_flown_and_a_missed_threshold_fails(tmp_path):
     overloaded = replace(raptor(), airframe=replace(CRAZYFLIE, name="<b>lead</b>", mass=0.05))
     done = evaluate(tmp_path, overloaded, "--env", "quadrotor", "--episodes", 20, "--max-error", 0.1)
-    assert done.returncode == 1 and "no episode lasted, which misses --max-error 0.1" in done.stderr
+    assert done.returncode == 1 and "too few episodes lasted, which misses --max-error 0.1" in done.stderr
     page = (tmp_path / "out" / "evaluation.html").read_text()
     assert "Failed" in page and "0.05 kg" in page and "<b>" not in page
 

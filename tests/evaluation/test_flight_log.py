@@ -41,6 +41,11 @@ def checked(folder, content):
     return check_log(POLICY, library(), read_log(folder / "log.csv", 3, 2), 1e-5)
 
 
+def test_the_tolerance_of_int8_excuses_no_difference_in_a_log(tmp_path):
+    (tmp_path / "log.csv").write_text(text(flown() + np.array([0, 0, 0, 0.02, 0])))
+    assert not check_log(POLICY, library(), read_log(tmp_path / "log.csv", 3, 2), 0.1).passed
+
+
 @pytest.mark.parametrize(
     "content",
     [

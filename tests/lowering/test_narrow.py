@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codegen import CodegenError
+from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow
 from codegen.lowering.products import BYTES, LONG_PAIRS, PAIRS
 from codegen.lowering.steps import stages
 from codegen.lowering.tiling import TUNINGS
-from codegen.model import GRU, Dense, Example, Policy, Sequential, Standardize
+from codegen.model import GRU, Dense, Example, Policy, Rescale, Sequential, Standardize
 from tests.support.builds import CORE
 from tests.support.policies import Seeded, policies, raptor
 
@@ -32,7 +33,9 @@ def test_raptor_holds_its_error_for_100_000_steps():
     observations = Seeded(5).values(100_000, 1, 22)
     # The second half wanders slowly, as a flight does, so that the memory has something to hold.
     observations[50_000:] = np.sin(np.arange(50_000)[:, None, None] * Seeded(6).values(22, scale=0.003))
-    assert error(policy, "int16", observations) < 2e-3
+    library, always = Library(policy, lower(policy, CORE, "int16").program), np.ones(100_000, bool)
+    actions = library.replayed(observations[:, 0], resets=~always, commits=always)
+    assert np.abs(actions - policy.run(observations)[:, 0]).max() < 2e-3
 
 
 @pytest.mark.parametrize("hold", [6, 10, 14])
@@ -120,6 +123,23 @@ def test_a_policy_that_int8_ruins_is_refused_unless_the_user_accepts_it():
     with pytest.raises(CodegenError, match="int8 cannot reproduce"):
         lower(policy, CORE, "int8")
     assert lower(policy, CORE, "int8", 2).error > 0.1
+
+
+@pytest.mark.parametrize("ending", [{"weights": 1e-3}, {"scale": (1e-3, 0)}, {"scale": (1, 1500)}], ids=str)
+def test_the_units_of_an_action_do_not_hide_that_ruin(ending):
+    weights = Seeded().values(1, 16) + [[0], [0.002]] * Seeded(1).values(2, 16)
+    difference = Dense(np.array([[100, -100]]) * ending.get("weights", 1), [0])
+    scale = Rescale(*np.array(ending["scale"])[:, None]) if "scale" in ending else None
+    with pytest.raises(CodegenError, match="int8 cannot reproduce"):
+        lower(Policy(Sequential([Dense(weights, np.zeros(2)), difference]), action_scale=scale), CORE, "int8")
+
+
+def test_a_sampled_error_near_the_default_tolerance_is_refused():
+    weights = Seeded().values(1, 16) + [[0], [0.1]] * Seeded(1).values(2, 16)
+    policy = Policy(Sequential([Dense(weights, np.zeros(2)), Dense([[1.3, -1.3]], [0], "TANH")]))
+    assert 0.06 < lower(policy, CORE, "int8", 0.1).error < 0.1
+    with pytest.raises(CodegenError, match=r"where 0\.06 is allowed"):
+        lower(policy, CORE, "int8")
 
 
 @pytest.mark.parametrize("tolerance", [0, -1, np.nan, np.inf])

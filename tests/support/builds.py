@@ -97,7 +97,7 @@ def assembled(*lines, on=CORE, outputs=1):
 
 
 def failures(policy, runner, precision="float32"):
-    checks = check_runner(policy, runner, allowed=tolerances(precision))
+    checks = check_runner(policy, runner, allowed=tolerances(policy, precision))
     return [check for check in checks if not check.passed]
 
 

@@ -16,6 +16,7 @@ def parser() -> ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(
             name,
+            usage=f"codegen {name} FILE [options]",
             help=module.PURPOSE,
             description=f"{module.PURPOSE[0].upper()}{module.PURPOSE[1:]}.",
             epilog=f"example: codegen {name} {module.EXAMPLE}",

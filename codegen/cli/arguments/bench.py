@@ -3,7 +3,7 @@ from pathlib import Path
 
 from codegen.cli.arguments.common import add_json
 from codegen.cli.arguments.source import add_source
-from codegen.cli.arguments.tuning import add_tolerance, add_tuning, positive
+from codegen.cli.arguments.tuning import add_tuning, positive
 from codegen.targets import BOARDS
 
 PURPOSE = "show the cycles, time, flash, RAM and stack of a step, and whether it fits a board"
@@ -13,7 +13,6 @@ EXAMPLE = "checkpoint.h5 --board crazyflie --rate 500"
 def add_arguments(command: ArgumentParser) -> None:
     add_source(command)
     add_tuning(command)
-    add_tolerance(command)
     command.set_defaults(target=None)  # so that a board can choose it
     command.add_argument("--board", choices=BOARDS, help="the board to fit; it also sets the target")
     command.add_argument(

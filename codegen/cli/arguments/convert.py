@@ -4,10 +4,11 @@ from pathlib import Path
 from codegen.cli.arguments.source import add_source
 
 PURPOSE = "write a checkpoint as HDF5, or as the tar that PX4 loads"
-EXAMPLE = "old.h policy.tar"
+EXAMPLE = "checkpoint.h5 policy.tar"
 
 
 def add_arguments(command: ArgumentParser) -> None:
+    command.usage = "codegen convert FILE OUT [options]"
     add_source(command)
     command.add_argument("out", type=Path, metavar="OUT", help="the checkpoint to write: .h5 or .tar")
     command.add_argument("--force", action="store_true", help="replace OUT if it exists")

@@ -4,20 +4,19 @@ from pathlib import Path
 from codegen.cli.arguments.common import values
 from codegen.cli.arguments.meaning import add_meaning
 from codegen.cli.arguments.source import add_source
-from codegen.cli.arguments.tuning import add_tolerance, add_tuning
+from codegen.cli.arguments.tuning import add_tuning
 from codegen.firmware import Firmware
 from codegen.options import Format, RLtoolsLayout
 
-PURPOSE = "check a checkpoint against its example, and write it as a header"
+PURPOSE = "check a policy, and write it as a C and a C++ header"
 EXAMPLE = "checkpoint.h5 --out firmware/src --name hover"
 
 
 def add_arguments(command: ArgumentParser) -> None:
     add_source(command)
     add_tuning(command)
-    add_tolerance(command)
     command.add_argument(
-        "--out", type=Path, default=Path("out"), help="the folder to write to (default: out)"
+        "--out", type=Path, default=Path("out"), metavar="DIR", help="the folder to write to (default: out)"
     )
     command.add_argument("--name", default="policy", help="file name and identifier prefix (default: policy)")
     command.add_argument(

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 
 def add_meaning(command: ArgumentParser, airframe: str) -> None:
-    group = command.add_argument_group("what the numbers mean, needed only if the checkpoint does not say")
+    group = command.add_argument_group("what a quadrotor's numbers mean, if the checkpoint does not say")
     group.add_argument(
         "--observation", metavar="A.B.C", help="the inputs in order, such as Position.LinearVelocity"
     )

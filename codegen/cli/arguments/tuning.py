@@ -27,9 +27,6 @@ def add_tuning(command: ArgumentParser) -> None:
         default=DEFAULT_PRECISION,
         help="the width of the weights; narrower is faster and smaller (default: %(default)s)",
     )
-
-
-def add_tolerance(command: ArgumentParser) -> None:
     command.add_argument(
         "--tolerance",
         type=positive,

@@ -3,8 +3,7 @@ from dataclasses import asdict
 
 from codegen.cli.commands.source import load
 from codegen.cli.progress import progress
-from codegen.cli.reports import Row, print_json, print_table
-from codegen.cli.sizes import target_row
+from codegen.cli.reports import Row, print_json, print_table, target_row
 from codegen.errors import CodegenError, at
 from codegen.lowering import lower
 from codegen.lowering.steps import labelled_leaves

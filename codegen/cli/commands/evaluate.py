@@ -54,7 +54,10 @@ def run(given: Namespace) -> None:
     shortfalls = list(evaluation.shortfalls(thresholds))
     page = report_html(given.report.name, f"{given.file.name} in {given.env}", evaluation, shortfalls)
     replace_outputs({given.report: page.encode(errors="replace")}, (), given.force)
-    (_print_json if given.json else _print)(evaluation, given, passed=not shortfalls)
+    if given.json:
+        _print_json(evaluation, given, passed=not shortfalls)
+    else:
+        _print(evaluation, given)
     if shortfalls:
         raise CodegenError(f"{given.file}: {'; '.join(shortfalls)}")
 
@@ -149,7 +152,7 @@ def _require_fit(policy: Policy, environment: Environment, given: Namespace) -> 
         raise CodegenError(f"{given.env} has no target, so no success or final error; use --min-return")
 
 
-def _print(evaluation: Evaluation, given: Namespace, passed: bool) -> None:
+def _print(evaluation: Evaluation, given: Namespace) -> None:
     figures = [("", "compiled", "reference"), *evaluation.figures()]
     print_table(evaluation.setting)
     print()

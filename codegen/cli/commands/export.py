@@ -11,8 +11,8 @@ from codegen.cli.reports import (
     included_rows,
     layer_rows,
     print_table,
+    size_rows,
 )
-from codegen.cli.sizes import size_rows
 from codegen.errors import CodegenError, at
 from codegen.exporting import Export
 from codegen.firmware.flight import Flight

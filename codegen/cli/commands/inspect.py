@@ -11,8 +11,8 @@ from codegen.cli.reports import (
     layer_rows,
     print_json,
     print_table,
+    size_rows,
 )
-from codegen.cli.sizes import size_rows
 from codegen.errors import at
 from codegen.lowering import Lowered, lower
 from codegen.lowering.steps import labelled_leaves

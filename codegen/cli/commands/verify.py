@@ -1,18 +1,16 @@
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from codegen.cli.commands.source import load
 from codegen.cli.progress import progress
-from codegen.cli.reports import print_json, print_table
-from codegen.cli.sizes import target_row
+from codegen.cli.reports import print_json, print_table, target_row
 from codegen.errors import CodegenError, at
 from codegen.evaluation.controllers import Library
-from codegen.evaluation.flight_log import FlightLog, read_log
+from codegen.evaluation.flight_log import read_log
 from codegen.evaluation.replay import check_log
 from codegen.lowering import lower
-from codegen.model import Policy
 from codegen.targets import TARGETS, Target
-from codegen.toolchain.verify import Check, Verification, verify
+from codegen.toolchain.verify import Verification, verify
 
 
 def run(given: Namespace) -> None:
@@ -20,22 +18,18 @@ def run(given: Namespace) -> None:
     log = given.log and read_log(given.log, policy.input_size, policy.output_size)
     with at(given.file):
         with progress(f"Verifying on {target.name}") as start:
-            result = verify(policy, target, given.precision, start, given.tolerance)
+            lowered = lower(policy, target, given.precision, given.tolerance)
+            result = verify(policy, lowered, target, start)
             if log:
-                result = replace(result, checks=[*result.checks, _replayed(policy, target, log, given)])
+                library, tolerance = Library(policy, lowered.program), lowered.tolerances.usual.error
+                with at(given.log):
+                    result.checks.append(check_log(policy, library, log, tolerance))
         _report(result, target, given.precision, given.json)
         for check in result.checks:
             if not check.passed and check.name == "log":
                 raise CodegenError(f"{given.log} is not what this policy flew: {check.detail}")
             if not check.passed:
                 raise CodegenError(f"the compiled code failed on {check.name}: {check.detail}. Do not fly it")
-
-
-def _replayed(policy: Policy, target: Target, log: FlightLog, given: Namespace) -> Check:
-    lowered = lower(policy, target, given.precision, given.tolerance)
-    library = Library(policy, lowered.program)
-    with at(given.log):
-        return check_log(policy, library, log, lowered.tolerance.error)
 
 
 def _report(result: Verification, target: Target, precision: str, as_json: bool) -> None:
