@@ -9,44 +9,16 @@ import pytest
 import codegen
 from codegen import CodegenError
 from codegen.model import MLP, Clip, Example, MultiAgent, Policy, Rescale, Sequential
-from tests.support.builds import CXX, has, rltools_headers
-from tests.support.policies import ROOT, Seeded, checkpoint
+from tests.support.builds import has
+from tests.support.policies import Seeded, checkpoint
+from tests.support.rltools import build, replay
 
-DRIVER = ROOT / "tests" / "support" / "replay_rltools.cpp"
 WRITABLE = {
     "mlp": "rlt::nn_models::mlp::NeuralNetwork<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
     "multi_agent": "rlt::nn_models::multi_agent_wrapper::Module<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
 }
 NAMES = ["activations", "gru", "gru_fast", "mlp", "multi_agent", "ppo", "ppo_double", "sac", "td3"]
 HAS_HDF5 = has("pkg-config", "h5cc")
-
-
-def build(policy, folder, layout, *flags):
-    codegen.export(policy, folder, format="rltools", rltools_layout=layout)
-    package, suffix = ("hyperdrone", "s::_0") if layout == "current" else ("rltools", "")
-    example = f"-DEXAMPLE_INPUT=input{suffix}", f"-DEXAMPLE_OUTPUT=output{suffix}"
-    CXX.run(
-        [
-            "-std=c++17",
-            "-w",
-            f"-I{folder}",
-            f"-I{rltools_headers(package)}",
-            *example,
-            DRIVER,
-            *flags,
-            "-o",
-            "replay",
-        ],
-        folder,
-    )
-
-
-def replay(folder, *arguments):
-    """RLtools' actions, and the ones in the header's example."""
-    output = subprocess.run(
-        [folder / "replay", *arguments], cwd=folder, capture_output=True, check=True
-    ).stdout
-    return np.array(output.split(), float).reshape(-1, 2).T
 
 
 @pytest.mark.parametrize("name", NAMES)

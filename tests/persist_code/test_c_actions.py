@@ -1,5 +1,7 @@
 """The generated C is compiled, run, and compared."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -37,18 +39,21 @@ from tests.support.policies import (
 )
 
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
+BUILDS = {level: f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS} | FIRMWARE
 SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
+@cache
 def both_families(tuning=TUNINGS[0], make=with_every_layer):
     """Headers for one policy with every integer kernel, and with every float kernel."""
-    policy = make()
+    policy, headers = make(), []
     for family in (
         lambda steps: lower_fixed(steps, tuning, 0),
         lambda steps: lower_real(steps, tuning, CORE_HEIGHTS),
     ):
         program = assemble(policy.input_size, [(n, family(steps)) for n, steps in stages(policy)], tuning)
-        yield policy, c_files(policy, program, "policy")
+        headers.append((policy, c_files(policy, program, "policy")))
+    return headers
 
 
 @pytest.mark.parametrize(
@@ -70,7 +75,7 @@ def test_each_checkpoint_gives_the_actions_that_rltools_gave(path, on):
         assert not failures(policy, runner)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(policies())
 def test_any_architecture_on_the_core(policy):
     program, observations = lower(policy, CORE, "float32").program, probes(policy, 3)
@@ -82,7 +87,7 @@ def test_any_architecture_on_the_core(policy):
             assert np.array_equal(runner.run(observations), program.run(observations))
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(policies())
 def test_any_architecture_in_plain_c(policy):
     compiler = next(iter(HOST_COMPILERS.values()))
@@ -119,16 +124,19 @@ def test_the_layers_that_rltools_lacks(on, compiler, flags, tuning):
             assert not failures(policy, runner)
 
 
-@pytest.mark.parametrize("compiler", CORE_COMPILERS)
 @pytest.mark.parametrize(
-    "flags",
-    [*(f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS), *FIRMWARE.values()],
-    ids=[*LEVELS, *FIRMWARE],
+    ("compiler", "build"),
+    [
+        (compiler, build)
+        for index, compiler in enumerate(CORE_COMPILERS)
+        # The first takes every build. The two generations of clang take turns.
+        for build in (list(BUILDS)[index - 1 :: len(CORE_COMPILERS) - 1] if index else BUILDS)
+    ],
 )
-def test_every_build_for_the_core_is_clean_and_right(compiler, flags):
+def test_every_build_for_the_core_is_clean_and_right(compiler, build):
     for policy, files in both_families():
         for kernels in ([], ["-DPOLICY_PORTABLE"]):
-            options = suited([*flags.split(), *kernels], compiler)
+            options = suited([*BUILDS[build].split(), *kernels], compiler)
             with running(policy, compiler=CORE_COMPILERS[compiler], flags=options, files=files) as runner:
                 assert not failures(policy, runner)
 

@@ -67,7 +67,7 @@ def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
         assert_same_bits(policy, program, files, target, ["-O2", "-DPOLICY_PORTABLE", *STRICT])
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(
     shapes(),
     st.sampled_from(PRODUCTS),

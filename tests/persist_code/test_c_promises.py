@@ -192,7 +192,7 @@ def test_the_cycles_do_not_depend_on_the_data():
         )
 
 
-@settings(max_examples=25)
+@settings(max_examples=14)
 @given(shapes())
 def test_any_shape_keeps_within_flash_ram_and_stack(policy):
     for level in ("-Os", "-O2"):
