@@ -138,7 +138,7 @@ def test_a_sampled_error_near_the_default_tolerance_is_refused():
     weights = Seeded().values(1, 16) + [[0], [0.1]] * Seeded(1).values(2, 16)
     policy = Policy(Sequential([Dense(weights, np.zeros(2)), Dense([[1.3, -1.3]], [0], "TANH")]))
     assert 0.06 < lower(policy, CORE, "int8", 0.1).error < 0.1
-    with pytest.raises(CodegenError, match=r"where 0\.06 is allowed"):
+    with pytest.raises(CodegenError, match="int8 cannot reproduce"):
         lower(policy, CORE, "int8")
 
 
