@@ -17,6 +17,10 @@
  *   18..21   ActionHistory(1)
  * Action: 4 floats; NOT bounded, so clamp them before they reach an actuator
  *
+ * Weights: 32-bit integers, as accurate as floats. Right shifts of negative integers must keep the sign, as in gcc and clang.
+ * Kernels: plain C, and assembly for a Cortex-M with DSP and an FPU, such as an M4F, M7 or M33.
+ * Needs:   C99 or C++11. No heap, no libm and no mutable global.
+ *
  * Usage:
  *   #include "policy.h"
  *
@@ -48,8 +52,8 @@
 
 typedef enum {
     POLICY_OK = 0,
-    POLICY_NOT_FINITE,
-    POLICY_SELF_TEST_FAILED,
+    POLICY_NOT_FINITE,       /* a NaN, an infinity or an overflow; no action was written */
+    POLICY_SELF_TEST_FAILED, /* the weights or the code are damaged */
     /* Only from the flight layer. */
     POLICY_BAD_ORIENTATION,
     POLICY_OUT_OF_ENVELOPE,
@@ -796,7 +800,7 @@ static inline void policy_copy_fixed_10(const int32_t *input, volatile int32_t *
     }
 }
 
-#endif
+#endif /* POLICY_TUNED */
 
 /* ---- Weights, in the order in which the kernels read them ---- */
 
@@ -1086,7 +1090,7 @@ POLICY_API policy_status policy_self_test(policy_state *state)
         {0.176352695f, 0.125486180f, -0.465839475f, -0.117467530f},
         {0.116798356f, 0.129519746f, -0.226216108f, 0.454101950f},
     };
-    const float tolerance = 1.99999995e-05f;
+    const float tolerance = 2e-05f;
 
     /* Read as volatile, or the compiler could run the test itself and keep only the answer. */
     const volatile unsigned char *const bytes = (const volatile unsigned char *)&policy_weights;
@@ -1106,7 +1110,7 @@ POLICY_API policy_status policy_self_test(policy_state *state)
     policy_reset(state);
     for (size_t step = 0; passed && step < 3; ++step) {
         for (size_t i = 0; i < POLICY_INPUT_DIM; ++i) {
-            values[i] = inputs[(step * POLICY_INPUT_DIM + i) % 66];
+            values[i] = inputs[step * POLICY_INPUT_DIM + i];
         }
         passed = policy_step(state, values, values) == POLICY_OK;
         for (size_t i = 0; i < 4; ++i) {
@@ -1118,4 +1122,4 @@ POLICY_API policy_status policy_self_test(policy_state *state)
     return passed ? POLICY_OK : POLICY_SELF_TEST_FAILED;
 }
 
-#endif
+#endif /* POLICY_GENERATED_H */
