@@ -28,13 +28,17 @@ class Learner(ABC):
         self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0
 
     @property
+    def progress(self) -> float:
+        return min(self.steps / self.settings.steps, 1)
+
+    @property
     def finished(self) -> bool:
-        return self.steps >= self.settings.steps
+        return self.progress == 1
 
     def iterate(self) -> dict[str, float]:
         """Collects some steps and learns from them. Returns the metrics."""
         for optimiser in self.optimisers:
-            optimiser.rate = self.settings.learning_rate * max(1 - self.steps / self.settings.steps, 0)
+            optimiser.rate = self.settings.learning_rate * (1 - self.progress)
         with np.errstate(all="ignore"):  # divergence is reported from its results
             metrics = self._iterate()
         return {"steps": self.steps, **self.episodes.statistics(), **metrics}

@@ -38,6 +38,9 @@ class PPO(Learner):
         settings, runner = self.settings, self.runner
         if self.steps == 0 and (self._tracks_actor or self.environment.privileged_scaling is None):
             self._track(self._collect())
+        if settings.final_std:
+            first, last = math.log(settings.initial_std), math.log(settings.final_std)
+            np.minimum(self.actor.log_std, first + (last - first) * self.progress, out=self.actor.log_std)
         data = self._collect()
         scale = (1 - settings.discount) / self.usual_reward(data.rewards)
         runner.estimate(settings.discount, settings.gae_lambda, scale)

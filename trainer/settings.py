@@ -52,6 +52,7 @@ class Settings:
     epochs: int = _setting("ppo", 6, "passes over each rollout", 1, 1000)
     gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
     clip: float = _setting("ppo", 0.2, "of the probability ratio")
+    final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
     entropy: float = _setting("ppo", 0.0, "the weight of the entropy bonus")
     critic_warmup: int = _setting("ppo", 0, "rollouts that train the critic alone")
     recurrent_critic: bool = _setting("ppo", False, "give the critic a GRU")

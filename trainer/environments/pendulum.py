@@ -61,6 +61,11 @@ class Pendulum(Environment):
     def observe(self) -> Array:
         return self.state[:3]
 
+    def errors(self) -> Array:
+        """In radians from upright."""
+        result: Array = np.abs(self.state[3])
+        return result
+
 
 def _starts(rng: np.random.Generator, count: int) -> Array:
     angle = rng.uniform(-np.pi, np.pi, count)

@@ -29,7 +29,7 @@ class Reflection(NamedTuple):
 
 class Quantity(NamedTuple):
     kind: str
-    scale: float  # brings its usual size to about 1
+    scale: float | Sequence[float]  # brings its usual size to about 1
     noise: float = 0  # the standard one
     centre: Sequence[float] = (0,)
 

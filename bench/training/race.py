@@ -1,0 +1,143 @@
+"""CPU seconds to the first evaluation that passes, for our trainer and for RLtools, on one thread.
+
+Usage: python bench/training/race.py [--seeds 10] [RACE ...]
+Needs the test extra, and Debian's g++ and libopenblas-dev. One judge scores both, outside their times.
+"""
+
+import os
+import subprocess
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import distribution
+from itertools import pairwise
+from math import inf
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from trainer.arrays import Array
+from trainer.environments import Pendulum, Quadrotor, Recipe
+from trainer.models import new_learner
+from trainer.settings import Settings, read_settings
+
+HERE = Path(__file__).parent
+HOVER_ACTION = 0.612
+CENTRES = np.array([0, 0, 0, *np.eye(3).ravel(), *[0] * 6, *[HOVER_ACTION] * 4])[:, None]
+SCALES = np.repeat([2, 1, 1, 0.25, 1], [3, 9, 3, 3, 4])[:, None]
+
+Act = Callable[[Array], Array]  # raw observations to actions from -1 to 1
+Snapshot = tuple[float, int, Act]  # seconds, steps, the policy
+
+
+def swings_up(act: Act) -> bool:
+    pendulums = Pendulum(Settings(environments=200, seed=10**6))
+    pendulums.reset(np.ones(200, bool))
+    return sum(pendulums.step(2 * act(pendulums.observe())).rewards.mean() for _ in range(200)) >= -200
+
+
+def hovers(act: Act) -> bool:
+    drones = Quadrotor(Settings(environments=256, seed=10**6, noise=0, delay=0, randomisation=0))
+    drones.reset(flying := np.ones(256, bool))
+    for _ in range(500):
+        failed = drones.step(act(drones.observe())).terminated
+        drones.reset(failed)
+        if (flying := flying & ~failed).mean() < 0.9:
+            return False
+    return (flying & (drones.errors() < 0.2)).mean() >= 0.9
+
+
+@dataclass(frozen=True)
+class Race:
+    environment: str
+    settings: dict[str, object]
+    passes: Callable[[Act], bool]
+    widths: tuple[int, ...]  # of RLtools' actor
+    wrap: Callable[[Act, Array], Array]
+    known_steps: int  # where RLtools' own builds first pass, in case this build learns worse
+
+
+RACES = {
+    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 64, 64, 1), lambda net, x: net(x), 156_000),
+    "pendulum_sac": Race(
+        "pendulum", {"algorithm": "sac"}, swings_up, (3, 64, 64, 2), lambda net, x: np.tanh(net(x)[:1]), 3750
+    ),
+    "hover_ppo": Race(
+        "quadrotor",
+        read_settings(HERE / "plain_hover.toml"),
+        hovers,
+        (22, 32, 32, 4),
+        lambda net, x: net((x - CENTRES) * SCALES) + HOVER_ACTION,
+        440_000,
+    ),
+}
+
+
+def ours(race: Race, seed: int) -> Iterator[Snapshot]:
+    recipe, began, seconds = Recipe(race.environment), time.process_time(), 0.0
+    learner = new_learner(recipe.build(recipe.settings(race.settings | {"seed": seed})))
+    while not learner.finished:
+        learner.iterate()
+        seconds += time.process_time() - began
+        yield seconds, learner.steps, partial(learner.act, memory=None)
+        began = time.process_time()
+
+
+def build(name: str, program: Path) -> None:
+    headers = distribution("rltools").locate_file("rltools/external/rl_tools/include")
+    flags = ["-std=c++17", "-O3", "-march=native", "-ffast-math", "-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS"]
+    source = [f"-D{name.upper()}", f"-I{headers}", HERE / "rltools_train.cpp"]
+    subprocess.run(["g++", *flags, *source, "-lopenblas", "-o", program], check=True)
+
+
+def perceptron(widths: tuple[int, ...], numbers: Array, x: Array) -> Array:
+    for index, (inputs, outputs) in enumerate(pairwise(widths)):
+        weights, biases, numbers = np.split(numbers, [inputs * outputs, (inputs + 1) * outputs])
+        x = weights.reshape(outputs, inputs) @ (np.maximum(x, 0) if index else x) + biases[:, None]
+    return x
+
+
+def rltools(race: Race, program: Path, seed: int) -> list[Snapshot]:
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    output = subprocess.run([program, str(1000 * seed)], capture_output=True, check=True, env=environment)
+    size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(race.widths))
+    rows = np.frombuffer(output.stdout, np.float32).reshape(-1, 2 + size)
+    return [(r[0], int(r[1]), partial(race.wrap, partial(perceptron, race.widths, r[2:]))) for r in rows]
+
+
+def first_pass(race: Race, snapshots: Iterator[Snapshot] | list[Snapshot]) -> tuple[float, float]:
+    return next(((seconds, steps) for seconds, steps, act in snapshots if race.passes(act)), (inf, inf))
+
+
+def run(name: str, seeds: int) -> None:
+    race, rows, known = RACES[name], {"ours": [], "RLtools": []}, []
+    with TemporaryDirectory() as folder:
+        build(name, program := Path(folder, name))
+        for seed in range(seeds):
+            rows["ours"].append(first_pass(race, ours(race, seed)))
+            snapshots = rltools(race, program, seed)
+            rows["RLtools"].append(first_pass(race, snapshots))
+            known.append(snapshots[-1][0] * race.known_steps / snapshots[-1][1])
+    times = {who: median(seconds for seconds, _ in results) for who, results in rows.items()}
+    for who, results in rows.items():
+        speeds = [steps / seconds for seconds, steps in results if steps < inf]
+        steps = median(steps for _, steps in results)
+        figures = f"{times[who]:.3f} s | {steps:,.0f} steps | {median(speeds or [0]):,.0f} steps/s"
+        print(f"| {name} | {who} | {figures} | {len(speeds)} of {seeds} pass |")
+    lead = min(times["RLtools"], median(known)) / times["ours"]
+    print(f"RLtools takes {median(known):.3f} s for {race.known_steps:,} steps. Lead over the better: {lead:.2f}x")
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("races", nargs="*", default=list(RACES), metavar="RACE", help=", ".join(RACES))
+    parser.add_argument("--seeds", type=int, default=10)
+    given = parser.parse_args()
+    with threadpool_limits(1):
+        for race_name in given.races:
+            run(race_name, given.seeds)

@@ -1,0 +1,97 @@
+// Trains with RLtools, for the task that -D names: PENDULUM_PPO, PENDULUM_SAC or HOVER_PPO.
+// Usage: program SEED. At intervals it writes, as floats: CPU seconds of training, steps, the actor's weights.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <ctime>
+
+#include <rl_tools/operations/cpu_mux.h>
+#include <rl_tools/nn/optimizers/adam/instance/operations_generic.h>
+#include <rl_tools/nn/operations_cpu_mux.h>
+#include <rl_tools/nn/layers/sample_and_squash/operations_generic.h>
+#include <rl_tools/nn/layers/standardize/operations_generic.h>
+#include <rl_tools/nn_models/mlp_unconditional_stddev/operations_generic.h>
+#include <rl_tools/nn_models/sequential/operations_generic.h>
+#include <rl_tools/nn/optimizers/adam/operations_generic.h>
+#ifdef HOVER_PPO
+#include "rltools_hover.h"
+#else
+#include <rl_tools/rl/environments/pendulum/operations_cpu.h>
+#endif
+#include <rl_tools/rl/algorithms/ppo/loop/core/operations_generic.h>
+#include <rl_tools/rl/algorithms/sac/loop/core/operations_generic.h>
+
+namespace rlt = rl_tools;
+namespace ppo = rlt::rl::algorithms::ppo;
+namespace sac = rlt::rl::algorithms::sac;
+using Device = rlt::devices::DEVICE_FACTORY<>;
+using Rng = Device::SPEC::RANDOM::ENGINE<>;
+using Types = rlt::numeric_types::Policy<float>;
+using Adam = rlt::nn::optimizers::adam::DEFAULT_PARAMETERS_TENSORFLOW<Types>;
+
+#ifdef HOVER_PPO
+using Task = hover::Task;
+struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
+    static constexpr size_t N_ENVIRONMENTS = 128, ON_POLICY_RUNNER_STEPS_PER_ENV = 32, BATCH_SIZE = 256;
+    static constexpr size_t STEP_LIMIT = 360, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
+    struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
+        static constexpr float ALPHA = 0.005, BETA_2 = 0.99;
+    };
+    using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
+    struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
+        static constexpr size_t N_EPOCHS = 2;
+        static constexpr float INITIAL_ACTION_STD = 0.7, ACTION_ENTROPY_COEFFICIENT = 0;
+    };
+};
+#else
+using Task = rlt::rl::environments::Pendulum<rlt::rl::environments::pendulum::Specification<float, size_t>>;
+#endif
+
+#ifdef PENDULUM_PPO
+struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
+    static constexpr size_t N_ENVIRONMENTS = 4, ON_POLICY_RUNNER_STEPS_PER_ENV = 1024, BATCH_SIZE = 256;
+    static constexpr size_t STEP_LIMIT = 74;
+    struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
+        static constexpr size_t N_EPOCHS = 2;
+        static constexpr float GAMMA = 0.9, INITIAL_ACTION_STD = 2, ACTION_ENTROPY_COEFFICIENT = 0;
+    };
+};
+#endif
+
+#ifdef PENDULUM_SAC
+struct Settings : sac::loop::core::DefaultParameters<Types, size_t, Task> {
+    struct SAC_PARAMETERS : sac::DefaultParameters<Types, size_t, 1> {
+        static constexpr size_t ACTOR_BATCH_SIZE = 100, CRITIC_BATCH_SIZE = 100;
+    };
+};
+using Config = sac::loop::core::Config<Types, size_t, Rng, Task, Settings>;
+constexpr size_t INTERVAL = 250;
+template <typename S> auto& actor(S& state) { return rlt::get_layer<0>(state.actor_critic.actor); }
+#else
+using Config = ppo::loop::core::Config<Types, size_t, Rng, Task, Settings>;
+constexpr size_t INTERVAL = 1;
+template <typename S> auto& actor(S& state) { return rlt::get_layer<1>(state.ppo.actor); }
+#endif
+
+template <typename L> void write_layer(L& layer) {
+    std::fwrite(rlt::data(layer.weights.parameters), sizeof(float), L::INPUT_DIM * L::OUTPUT_DIM, stdout);
+    std::fwrite(rlt::data(layer.biases.parameters), sizeof(float), L::OUTPUT_DIM, stdout);
+}
+
+int main(int, char** arguments) {
+    Device device;
+    static Config::State<Config> state;
+    std::clock_t began = std::clock(), spent = 0;
+    rlt::malloc(device, state);
+    rlt::init(device, state, std::atoi(arguments[1]));
+    for (size_t loops = 1; !rlt::step(device, state); ++loops) {
+        if (loops % INTERVAL) continue;
+        spent += std::clock() - began;
+        const float header[] = {float(spent) / CLOCKS_PER_SEC, float(loops * Config::ENVIRONMENT_STEPS_PER_LOOP_STEP)};
+        std::fwrite(header, sizeof(float), 2, stdout);
+        write_layer(actor(state).input_layer);
+        write_layer(actor(state).hidden_layers[0]);
+        write_layer(actor(state).output_layer);
+        began = std::clock();
+    }
+}
