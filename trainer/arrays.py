@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from codegen import limits
 from codegen.errors import CodegenError
 from codegen.extras import require_extra
 
 Array = NDArray[Any]
+MOST_VALUES = 2**30
 
 
 class Device:
@@ -27,6 +29,7 @@ class Device:
         return result
 
     def zeros(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
+        limits.require(math.prod(shape), MOST_VALUES, "values in one array, which these settings need,")
         result: Array = self.xp.zeros(shape, dtype)
         return result
 

@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,12 @@ from codegen.charts import line_chart
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
 from codegen.model import Policy
-from trainer.environments.quadrotor import Aircraft, load_aircraft
+from trainer.arrays import Array
+from trainer.environments import Recipe
+from trainer.environments.quadrotor import load_aircraft
 from trainer.environments.quadrotor.aircraft_files import aircraft_toml
 from trainer.learner import Learner
+from trainer.settings import Settings, checked, purpose
 from trainer.snapshots import restore, snapshot
 
 STATE_VERSION = 1
@@ -23,7 +28,7 @@ Metrics = list[dict[str, float]]
 
 
 class RunFolder:
-    """The state alone is enough to resume, so a kill between two files loses nothing."""
+    """Resuming reads only the state and what the run began with, so a kill between two files loses nothing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -32,6 +37,8 @@ class RunFolder:
         self.metrics, self.curve = path / "metrics.csv", path / "learning_curve.svg"
         self.airframe = path / "airframe.toml"
         self.files = [file for file in vars(self).values() if file != path]
+        self._about: dict[str, Any] = {}
+        self._arrays: dict[str, Array] = {}
 
     def require_free(self) -> None:
         for file in self.files:
@@ -45,7 +52,7 @@ class RunFolder:
         for file in reversed(self.files):
             file.unlink(missing_ok=True)
 
-    def begin(self, settings: str, aircraft: Aircraft | None, init: Policy | None, *, force: bool) -> None:
+    def begin(self, recipe: Recipe, settings: Settings, init: Policy | None, *, force: bool) -> None:
         """Keeps copies of what the run starts from, so that resuming opens nothing outside the folder."""
         try:
             if force:
@@ -55,48 +62,58 @@ class RunFolder:
             self.settings.touch(exist_ok=False)  # of two runs that start at once, one stops here
         except OSError as error:
             raise CodegenError(f"cannot start a run in {self.path}: {error.strerror}") from None
-        texts = {self.settings: settings} | ({self.airframe: aircraft_toml(aircraft)} if aircraft else {})
-        write_atomically({file: text.encode() for file, text in texts.items()})
+        values = {name: getattr(settings, name) for name in recipe.applicable(settings.algorithm)}
+        self._about = {"version": STATE_VERSION, "environment": recipe.name, "settings": values}
+        lines = (f"{name} = {json.dumps(value)}  # {purpose(name)}\n" for name, value in values.items())
+        write_atomically({self.settings: "".join(lines).encode()})
+        if recipe.aircraft is not None:
+            write_atomically({self.airframe: aircraft_toml(recipe.aircraft).encode()})
         if init is not None:
             codegen.save(init, self.init)
 
-    def stored_inputs(self) -> tuple[Aircraft | None, Policy | None]:
-        aircraft = load_aircraft(self.airframe) if self.airframe.exists() else None
-        return aircraft, codegen.load(self.init) if self.init.exists() else None
-
-    def save(self, learner: Learner, policy: Policy, metrics: Metrics, identity: dict[str, object]) -> None:
-        about = {"version": STATE_VERSION, "run": identity, "metrics": metrics}
+    def save(self, learner: Learner, policy: Policy, metrics: Metrics) -> None:
+        about = np.bytes_(json.dumps(self._about | {"metrics": metrics}))
         state, table = io.BytesIO(), io.StringIO()
-        np.savez(state, allow_pickle=False, about=np.bytes_(json.dumps(about)), **snapshot(learner))
+        np.savez(state, allow_pickle=False, about=about, **snapshot(learner))
         writer = csv.DictWriter(table, metrics[0] if metrics else ["steps"], lineterminator="\n")
         writer.writeheader()
-        writer.writerows(
-            {name: "" if np.isnan(v) else f"{v:.10g}" for name, v in row.items()} for row in metrics
-        )
+        writer.writerows({name: f"{v:.10g}".replace("nan", "") for name, v in row.items()} for row in metrics)
         returns = [row["steps"] for row in metrics], [row["return"] for row in metrics]
         curve = line_chart({"return": returns}, policy.name, "environment steps", "return, while exploring")
         codegen.save(policy, self.checkpoint)
         contents = {self.metrics: table.getvalue().encode(), self.curve: curve.encode()}
         write_atomically(contents | {self.state: state.getvalue()})
 
-    def restore(self, learner: Learner, identity: dict[str, object]) -> Metrics:
+    def reopen(self, recipe: Recipe, chosen: dict[str, Any]) -> tuple[Recipe, dict[str, Any], Policy | None]:
+        """The run's recipe, settings and first policy. Whatever the caller gives again must be the same.
+
+        The environment comes from the caller, since its name can import code.
+        """
         with at(self.state):
             try:
-                with np.load(self.state, allow_pickle=False) as stored:
-                    arrays = dict(stored)
-                about = json.loads(arrays["about"].item())
-                version, run, metrics = about["version"], dict(about["run"]), list(about["metrics"])
+                with self.state.open("rb") as stream:
+                    self._arrays = dict(np.load(stream, allow_pickle=False))
+                self._about = about = json.loads(self._arrays["about"].item())
+                if about["version"] != STATE_VERSION:
+                    raise CodegenError(f"it has version {about['version']}, which a later release wrote")
+                settings = {name: checked(name, value) for name, value in about["settings"].items()}
+                was = settings | {"environment": about["environment"]}
             except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
                 raise CodegenError(f"it is damaged ({error}); --init can go on from the checkpoint") from None
-            if version != STATE_VERSION:
-                raise CodegenError(
-                    f"it has version {version}, and this release reads {STATE_VERSION}; upgrade"
-                )
-            for name, value in json.loads(json.dumps(identity)).items():
-                if run.get(name, value) != value:
-                    then = "another" if name == "airframe" else f"{run[name]}, not {value}"
-                    raise CodegenError(
-                        f"the run's {name} was {then}; to change it, start a new run with --init"
-                    )
-            restore(learner, arrays, learner.environment.device)
-        return metrics
+        aircraft = load_aircraft(self.airframe) if self.airframe.exists() else None
+        given = {"environment": recipe.name} | {name: checked(name, value) for name, value in chosen.items()}
+        changes = [
+            f"{n} was {was[n]}, not {value}" for n, value in given.items() if was.get(n, value) != value
+        ]
+        if recipe.aircraft and aircraft_toml(recipe.aircraft) != (aircraft and aircraft_toml(aircraft)):
+            changes.append("airframe was another")
+        if changes:
+            raise CodegenError(f"in {self.path} the {changes[0]}; to change it, start a new run with --init")
+        init = codegen.load(self.init) if self.init.exists() else None
+        return replace(recipe, aircraft=aircraft), settings | chosen, init
+
+    def restore(self, learner: Learner) -> Metrics:
+        with at(self.state):
+            restore(learner, self._arrays, learner.environment.device)
+        self._arrays = {}
+        return list(self._about["metrics"])

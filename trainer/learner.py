@@ -24,7 +24,7 @@ class Learner(ABC):
     def __init__(self, environment: Environment, networks: list[Network]) -> None:
         self.environment, self.settings, self.networks = environment, environment.settings, networks
         options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
-        self.optimisers = [Adam(network, betas=(0.9, 0.99), **options) for network in networks]
+        self.optimisers = [Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks]
         self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0
 
     @property

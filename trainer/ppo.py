@@ -7,9 +7,12 @@ import numpy as np
 
 from trainer.arrays import CPU, Array, on_host
 from trainer.environments import Environment
+from trainer.episodes import action_ends
 from trainer.learner import Learner
 from trainer.nn import Network
 from trainer.runner import Dataset, Runner, log_probabilities, log_std_column
+
+_SMALL_CHANGE = 0.05
 
 
 class PPO(Learner):
@@ -32,7 +35,8 @@ class PPO(Learner):
             step_limit=settings.step_limit,
             truncate_rollouts=settings.truncate_rollouts,
         )
-        self.episodes = self.runner.episodes
+        self.episodes, clip = self.runner.episodes, action_ends(environment)[0]
+        self._bounds = [environment.device.put(bound[:, None]) for bound in (clip.low, clip.high)]
 
     def _iterate(self) -> dict[str, float]:
         settings, runner = self.settings, self.runner
@@ -46,6 +50,9 @@ class PPO(Learner):
         runner.estimate(settings.discount, settings.gae_lambda, scale)
         unexplained = data.advantages.var()
         advantages = (data.advantages - data.advantages.mean()) / (np.sqrt(unexplained) + 1e-8)
+
+        if settings.smoothness:
+            self._d_roughness = _d_roughness(data)
 
         ratios = np.ones_like(advantages)
         for steps, columns in self._minibatches():
@@ -107,7 +114,13 @@ class PPO(Learner):
         weighted = noise * d_log_probabilities[:, None]
         d_log_std = (weighted * noise).sum((0, 2)) - (d_log_probabilities.sum() + self.settings.entropy)
         actor.log_std_gradient += d_log_std.reshape(-1, len(actor.log_std)).sum(0)
-        actor.backward(weighted * precision)
+        d_means = weighted * precision
+        if self.settings.saturation:  # far past a bound, no exploration comes back to teach the mean
+            past = means - np.minimum(np.maximum(means, self._bounds[0]), self._bounds[1])
+            d_means += past * (self.settings.saturation / gains.size)
+        if self.settings.smoothness:
+            d_means += self._d_roughness[steps, :, columns] * (self.settings.smoothness / gains.size)
+        actor.backward(d_means)
         self.optimisers[0].step()
         return ratios
 
@@ -115,5 +128,19 @@ class PPO(Learner):
         privileged, resets = data.privileged[steps, :, columns], data.resets[steps, columns]
         errors = self.critic.forward(privileged, data.critic_memory[:, columns], resets)
         errors -= data.targets[steps, None, columns]
-        self.critic.backward(errors / errors.size)
+        slopes = np.minimum(np.maximum(errors, -self.settings.huber), self.settings.huber)
+        self.critic.backward(slopes / slopes.size)
         self.optimisers[1].step()
+
+
+def _d_roughness(data: Dataset) -> Array:
+    """The gradient of a Huber loss on the means' changes, which spares the large ones of a recovery.
+
+    A reward for calm actions teaches far less: exploration drowns what the sensors' noise adds to them.
+    """
+    changes = (data.means[1:] - data.means[:-1]) * ~data.resets[1:-1, None]
+    slopes = np.clip(changes / _SMALL_CHANGE, -1, 1)
+    gradient = np.zeros_like(data.means)
+    gradient[1:] += slopes
+    gradient[:-1] -= slopes
+    return gradient

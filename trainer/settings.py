@@ -1,6 +1,5 @@
 """Every setting of a run. Nothing here imports NumPy, because the command's help is made from it."""
 
-import json
 import math
 import tomllib
 from collections.abc import Mapping
@@ -42,6 +41,7 @@ class Settings:
     symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
 
     learning_rate: float = _setting("learning", 2e-3, "Adam's step, which falls linearly to 0")
+    momentum: float = _setting("learning", 0.9, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
     batch: int = _setting("learning", 256, "samples in one gradient step", 2)
@@ -54,6 +54,9 @@ class Settings:
     clip: float = _setting("ppo", 0.2, "of the probability ratio")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
     entropy: float = _setting("ppo", 0.0, "the weight of the entropy bonus")
+    saturation: float = _setting("ppo", 0.02, "the cost of a mean action that lies past its bound")
+    smoothness: float = _setting("ppo", 0.0, "the cost of a change of the mean action from step to step")
+    huber: float = _setting("ppo", 1.0, "the critic's loss is linear past this; values are about 1", 1e-9)
     critic_warmup: int = _setting("ppo", 0, "rollouts that train the critic alone")
     recurrent_critic: bool = _setting("ppo", False, "give the critic a GRU")
     truncate_rollouts: bool = _setting("ppo", False, "end every episode where its rollout ends")
@@ -82,10 +85,6 @@ class Settings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             object.__setattr__(self, setting.name, checked(setting.name, getattr(self, setting.name)))
-
-    def toml(self, names: list[str]) -> str:
-        lines = (f"{name} = {json.dumps(getattr(self, name))}  # {purpose(name)}\n" for name in names)
-        return "".join(lines)
 
 
 SETTINGS: dict[str, Field[Any]] = {setting.name: setting for setting in fields(Settings)}

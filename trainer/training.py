@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -14,21 +14,24 @@ from threadpoolctl import threadpool_limits
 import codegen
 from codegen.errors import CodegenError
 from codegen.model import Policy
+from trainer.arrays import Array
 from trainer.checkpoint import example_observations, policy_of
 from trainer.environments import Environment, Recipe
 from trainer.environments.quadrotor import Aircraft, load_aircraft
-from trainer.environments.quadrotor.aircraft_files import aircraft_toml
 from trainer.evaluation import Score, score
 from trainer.fine_tuning import fine_tuning_presets
 from trainer.folder import Metrics, RunFolder
 from trainer.learner import Learner
 from trainer.models import new_learner
-from trainer.settings import Settings, read_settings
+from trainer.settings import Settings
+from trainer.snapshots import restore, snapshot
 
 SAVE_SECONDS = 2.0
+WORK_PER_SAVE = 20  # in its own durations, should a save be slow
 _EVALUATION_SEED = 2**63  # no run has it, and all are compared on the same episodes
 
 Source = str | PathLike[str]
+Report = Callable[[Settings, dict[str, float]], None]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def train(
     init: Policy | Source | None = None,
     resume: bool = False,
     force: bool = False,
-    report: Callable[[Settings, dict[str, float]], None] = lambda settings, metrics: None,
+    report: Report = lambda settings, metrics: None,
     **chosen: Any,
 ) -> Result:
     """Trains a policy, and keeps the run in the folder `out` if one is given. `chosen` are settings.
@@ -57,42 +60,27 @@ def train(
     folder = None if out is None else RunFolder(Path(out))
     aircraft = airframe if airframe is None or isinstance(airframe, Aircraft) else load_aircraft(airframe)
     policy = init if init is None or isinstance(init, Policy) else codegen.load(init)
+    recipe = Recipe(environment, aircraft)
     if resume:
         if folder is None or not folder.state.exists():
             raise CodegenError(f"there is no run to resume in {out}")
-        stored, policy = folder.stored_inputs()
-        aircraft, chosen = aircraft or stored, read_settings(folder.settings) | chosen
+        recipe, chosen, policy = folder.reopen(recipe, chosen)
     elif folder and not force:
         folder.require_free()
-    recipe = Recipe(environment, aircraft)
-    settings = recipe.settings(_with_presets(chosen, recipe, policy))
-    names = recipe.applicable(settings.algorithm)
-    identity: dict[str, object] = {"environment": recipe.name, **{n: getattr(settings, n) for n in names}}
-    identity["airframe"] = aircraft and aircraft_toml(aircraft)
+    if policy is not None:
+        chosen = fine_tuning_presets(policy, recipe.applicable(chosen.get("algorithm", "ppo"))) | chosen
+    settings = recipe.settings(chosen)
 
     # A second BLAS thread costs more than it gains on matrices this small.
     with threadpool_limits(1, "blas"), ExitStack() as stack:
         learner = new_learner(stack.enter_context(closing(recipe.build(settings))), policy)
         spare = stack.enter_context(closing(_fresh(recipe, learner.environment)))
         observations = example_observations(spare)
-        metrics: Metrics = folder.restore(learner, identity) if folder and resume else []
+        metrics: Metrics = folder.restore(learner) if folder and resume else []
         if folder and not resume:
-            folder.begin(settings.toml(names), aircraft, policy, force=force)
-
-        def save() -> Policy:
-            latest = policy_of(learner, observations)
-            if folder:
-                folder.save(learner, latest, metrics, identity)
-            return latest
-
-        trained = _iterate(learner, metrics, save, report, folder)
+            folder.begin(recipe, settings, policy, force=force)
+        trained = _iterate(learner, metrics, observations, folder, report)
         return Result(trained, score(learner, spare), settings, metrics)
-
-
-def _with_presets(chosen: Mapping[str, Any], recipe: Recipe, init: Policy | None) -> dict[str, Any]:
-    if init is None:
-        return dict(chosen)
-    return fine_tuning_presets(init, recipe.applicable(chosen.get("algorithm", "ppo"))) | dict(chosen)
 
 
 def _fresh(recipe: Recipe, trained_on: Environment) -> Environment:
@@ -104,22 +92,32 @@ def _fresh(recipe: Recipe, trained_on: Environment) -> Environment:
 def _iterate(
     learner: Learner,
     metrics: Metrics,
-    save: Callable[[], Policy],
-    report: Callable[[Settings, dict[str, float]], None],
+    observations: Array,
     folder: RunFolder | None,
+    report: Report,
 ) -> Policy:
-    seconds = metrics[-1]["seconds"] if metrics else 0.0
-    due = 0.0
+    def save() -> Policy:
+        policy = policy_of(learner, observations)
+        if folder:
+            folder.save(learner, policy, metrics)
+        return policy
+
+    seconds, due = metrics[-1]["seconds"] if metrics else 0.0, 0.0
     while not learner.finished:
         began = time.perf_counter()
         if began >= due:
-            good_steps = learner.steps
             save()
-            due = began + max(SAVE_SECONDS, 20 * (time.perf_counter() - began))
+            due = began + max(SAVE_SECONDS, WORK_PER_SAVE * (time.perf_counter() - began))
+        good = {name: array.copy() for name, array in snapshot(learner.actor).items()}, learner.steps
         row = learner.iterate()
         if cause := _divergence(learner, row):
-            kept = f"; {folder.checkpoint} is from step {good_steps:,}" if folder else ""
-            raise CodegenError(f"training diverged by step {learner.steps:,}: {cause}{kept}")
+            restore(learner.actor, good[0], learner.environment.device)
+            learner.steps = good[1]
+            kept = ""
+            if folder:
+                codegen.save(policy_of(learner, observations), folder.checkpoint)
+                kept = f"; {folder.checkpoint} is the last good policy, from step {learner.steps:,}"
+            raise CodegenError(f"training diverged by step {row['steps']:,}: {cause}{kept}")
         seconds += time.perf_counter() - began
         metrics.append(row | {"seconds": round(seconds, 3)})
         report(learner.settings, metrics[-1])

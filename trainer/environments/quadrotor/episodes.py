@@ -48,7 +48,7 @@ def draw_parameters(state: State, rng: np.random.Generator, aircraft: Aircraft, 
         (state.rise, state.fall), state.motor_times, (frame.rise_time, frame.fall_time), strict=True
     ):
         left[:] = lag_left(np.minimum(dt / (time * factors), 1))
-    state.noise[:] = settings.noise
+    state.noise[:] = settings.noise * (rng.uniform(0, 1.5, count) if settings.randomisation else 1)
     state.delay[:] = rng.uniform(0, settings.delay * settings.control_hz, count)
     state.delay_weights[:] = delay_weights(state.delay[0], len(state.delay_weights))
     if settings.task == "track":

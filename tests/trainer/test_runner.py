@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from codegen.model import Dense, Sequential
+from tests.support.policies import Seeded
+from tests.support.tasks import Counter, Recall
+from trainer import Settings
+from trainer.models import new_learner
+from trainer.nn import Network
+from trainer.runner import Runner
+
+TEN_TIMES_THE_AGE = Dense(np.array([[10.0, 0]]), np.zeros(1))
+
+
+def runner(critic=TEN_TIMES_THE_AGE, steps=12, **options):
+    actor = Network(Dense(np.array([[0.1]]), np.zeros(1)), std=0.5)
+    return Runner(Counter(Settings(environments=4)), actor, Network(critic), steps, **options)
+
+
+def test_the_dataset_holds_whole_episodes():
+    running = runner()
+    running.collect()
+    running.episodes.statistics()
+    data = running.collect()
+    ages, reached, ended = data.observations[:, 0], data.reached[:, 0], data.terminated | data.truncated
+    assert np.array_equal(data.resets, ages == 0) and np.array_equal(data.resets[1:], ended)
+    assert np.array_equal(reached, ages[:-1] + 1) and np.array_equal(data.rewards, reached)
+    assert np.array_equal(data.terminated, (reached == 3) & [False, True, False, True])
+    assert np.array_equal(data.truncated, reached == 5)
+    assert np.array_equal(np.diff(data.privileged[:, 1], axis=0), ended)
+    np.testing.assert_allclose(data.means[:, 0], 0.1 * ages[:-1], rtol=1e-6)
+    density = np.exp(-2 * (data.actions - data.means)[:, 0] ** 2) / (0.5 * np.sqrt(2 * np.pi))
+    np.testing.assert_allclose(np.exp(data.log_probabilities), density, rtol=1e-5)
+    counts = data.terminated.sum(), data.truncated.sum()
+    wanted = {"episodes": sum(counts), "return": np.average([6, 15], weights=counts)}
+    assert running.episodes.statistics() == pytest.approx(
+        wanted | {"length": np.average([3, 5], weights=counts)}
+    )
+
+
+def test_first_episodes_are_staggered_and_those_cut_short_do_not_count():
+    running = runner(steps=5)
+    data = running.collect()
+    assert len(set(data.resets[1:].argmax(0))) > 2
+    statistics = running.episodes.statistics()
+    assert statistics["episodes"] < data.resets[1:].sum() and statistics["length"] >= 3
+
+
+def test_a_time_limit_is_bootstrapped_and_a_failure_is_not():
+    running = runner()
+    data = running.collect()
+    running.estimate(0.9, 0.8)
+    for column in range(4):
+        advantage = 0
+        for step in reversed(range(12)):
+            age = data.observations[step, 0, column]
+            following = 0 if data.terminated[step, column] else 10 * (age + 1)
+            carried = 0 if data.resets[step + 1, column] else advantage
+            advantage = age + 1 + 0.9 * following - 10 * age + 0.72 * carried
+            assert data.advantages[step, column] == pytest.approx(advantage, abs=1e-4)
+            assert data.targets[step, column] == pytest.approx(advantage + 10 * age, abs=1e-4)
+
+
+def test_a_recurrent_critic_values_the_last_observation_with_its_episodes_memory():
+    critic = Sequential([Seeded().gru(2, 3), Seeded().dense(3, 1)])
+    running = runner(critic, steps=4, truncate_rollouts=True)
+    for _ in range(2):
+        data = running.collect()
+        running.estimate(1, 0)
+        assert data.resets[0].all() and data.truncated[-1].all()
+        episode = np.concatenate([data.privileged[:4], data.reached[3:]])[:, None, :, 0]
+        values = critic.run(episode)[:, 0, 0]
+        np.testing.assert_allclose(data.targets[:, 0], data.rewards[:, 0] + values[1:], atol=1e-5)
+
+
+def test_the_step_limit_can_be_set():
+    assert runner(step_limit=2).collect().reached[:, 0].max() == 2
+
+
+@pytest.mark.parametrize("network", ["mlp", "gru"])
+def test_ppo_descends_the_clipped_loss_with_its_entropy_bonus(network):
+    settings = Settings(
+        network=network, hidden=(3,), environments=8, rollout_steps=7, entropy=0.3, activation="tanh"
+    )
+    ppo = new_learner(Recall(settings))
+    ppo.runner.collect()
+    data, rng = ppo.runner.collect(), np.random.default_rng(0)
+    ppo.actor = actor = Network(ppo.actor.frozen(), std=0.6, dtype=np.float64)
+    actor.parameters += rng.normal(0, 0.2, actor.parameters.shape)
+    advantages, start = rng.normal(size=(7, 8)), actor.parameters.copy()
+
+    def loss(change):
+        actor.parameters[:] = start + change
+        means = actor.evaluate(data.observations[:-1], data.actor_memory.astype(float), data.resets[:-1])
+        std = np.exp(actor.log_std[0])
+        density = np.exp(-0.5 * ((data.actions - means)[:, 0] / std) ** 2) / (std * np.sqrt(2 * np.pi))
+        ratios = density / np.exp(data.log_probabilities)
+        assert 0 < (np.abs(ratios - 1) > 0.2).mean() < 1
+        return -np.minimum(ratios * advantages, ratios.clip(0.8, 1.2) * advantages).mean() - 0.3 * np.log(std)
+
+    data.actor_memory = data.actor_memory.astype(float)
+    ppo._improve_actor(data, advantages, slice(7), slice(8))
+    wanted = [(loss(change) - loss(-change)) / 2e-6 for change in 1e-6 * np.eye(len(start))]
+    np.testing.assert_allclose(actor.gradient, wanted, atol=1e-5)

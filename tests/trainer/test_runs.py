@@ -1,0 +1,152 @@
+import csv
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import codegen
+import trainer
+from codegen import CodegenError
+from tests.support.policies import ROOT, raptor
+from tests.support.tasks import Fragile, Recall
+from trainer import training
+from trainer.settings import read_settings
+
+TINY = {"environments": 8, "hidden": (8,), "critic_hidden": (8,), "batch": 32, "steps": 640}
+PPO = TINY | {"rollout_steps": 16, "epochs": 1}
+RUNS = {
+    "pendulum": ("pendulum", PPO),
+    "sac": ("pendulum", TINY | {"algorithm": "sac", "random_steps": 64, "replay_size": 200, "updates": 1}),
+    "gymnasium": ("Pendulum-v1", PPO | {"step_limit": 20}),
+    "recurrent": (Recall, PPO | {"network": "gru", "recurrent_critic": True}),
+    "quadrotor": ("quadrotor", PPO | {"airframe": "x500", "task": "track"}),
+    "fine-tuned": ("quadrotor", PPO | {"init": raptor(), "critic_warmup": 1}),
+}
+
+
+def stop_at(steps):
+    def report(settings, row):
+        if row["steps"] >= steps:
+            raise KeyboardInterrupt
+
+    return report
+
+
+def without_times(metrics):
+    return np.array([[value for name, value in row.items() if name != "seconds"] for row in metrics])
+
+
+@pytest.fixture
+def saving_always(monkeypatch):
+    monkeypatch.setattr(training, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(training, "WORK_PER_SAVE", 0)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_resumed_run_ends_bit_for_bit_as_an_unbroken_one(tmp_path, name, saving_always):
+    environment, options = RUNS[name]
+    whole = trainer.train(environment, **options)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train(environment, tmp_path / "run", report=stop_at(500), **options)
+    assert codegen.load(tmp_path / "run" / "checkpoint.h5").name.startswith("UNFINISHED at step")
+    reported = []
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    resumed = trainer.train(environment, moved, resume=True, report=lambda _, row: reported.append(row))
+    assert reported[0]["steps"] == 512
+    assert (resumed.policy.sha256, resumed.score) == (whole.policy.sha256, whole.score)
+    np.testing.assert_array_equal(without_times(resumed.metrics), without_times(whole.metrics))
+
+
+def test_another_seed_gives_another_policy():
+    assert len({trainer.train("pendulum", seed=seed, **PPO).policy.sha256 for seed in (1, 1, 2)}) == 2
+
+
+def test_the_run_folder_holds_the_checkpoint_settings_metrics_and_a_curve(tmp_path):
+    result = trainer.train(
+        "quadrotor", tmp_path, airframe="racer", action_history=3, **PPO | {"step_limit": 9}
+    )
+    policy = codegen.load(tmp_path / "checkpoint.h5")
+    assert (policy.input_size, policy.control_hz, policy.action_meaning) == (30, 100, "rotor_speeds")
+    assert policy.bounded and policy.airframe.mass == 0.7 and "ActionHistory(3)" in policy.meta
+    assert trainer.Settings(**read_settings(tmp_path / "settings.toml")) == result.settings
+    rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))
+    assert [int(row["steps"]) for row in rows] == [128, 256, 384, 512, 640]
+    line = ElementTree.parse(tmp_path / "learning_curve.svg").find("{*}polyline")
+    assert len(line.get("points").split()) == 5
+
+
+def test_an_earlier_run_is_replaced_only_on_request(tmp_path):
+    trainer.train("quadrotor", tmp_path, airframe="x500", **PPO)
+    (tmp_path / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for environment, options, message in [
+        ("quadrotor", PPO, "already holds"),
+        ("quadrotor", {"resume": True, "seed": 5}, "seed was 0, not 5"),
+        ("quadrotor", {"resume": True, "airframe": "racer"}, "airframe was another"),
+        ("quadrotor", {"force": True, "observation": "Luck"}, "cannot observe"),
+        ("pendulum", {"resume": True}, "environment was quadrotor"),
+    ]:
+        with pytest.raises(CodegenError, match=message):
+            trainer.train(environment, tmp_path, **options)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    trainer.train("pendulum", tmp_path, force=True, **PPO)
+    assert (tmp_path / "notes.txt").exists() and not (tmp_path / "airframe.toml").exists()
+
+
+def test_a_missing_or_damaged_state_is_named(tmp_path):
+    with pytest.raises(CodegenError, match="no run to resume"):
+        trainer.train("pendulum", tmp_path, resume=True)
+    trainer.train("pendulum", tmp_path, **PPO)
+    state = tmp_path / "state.npz"
+    state.write_bytes(state.read_bytes()[:-200])
+    with pytest.raises(CodegenError, match=r"state\.npz: it is damaged"):
+        trainer.train("pendulum", tmp_path, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("environment", "options", "cause"),
+    [(Fragile, {"seed": 3}, "reward"), ("pendulum", {"learning_rate": 1e4}, "lower the learning rate")],
+)
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, environment, options, cause):
+    seen = [{"steps": 0}]
+    with pytest.raises(CodegenError, match=f"diverged.*{cause}"):
+        trainer.train(environment, tmp_path, report=lambda _, row: seen.append(row), **options)
+    assert codegen.load(tmp_path / "checkpoint.h5").name.startswith(
+        f"UNFINISHED at step {seen[-1]['steps']}:"
+    )
+
+
+@pytest.mark.parametrize("name", ["pendulum", "sac", "gymnasium", "quadrotor"])
+def test_runs_that_version_1_stored_still_resume(tmp_path, name):
+    shutil.copytree(ROOT / "tests" / "trainer" / "runs_1" / name, tmp_path, dirs_exist_ok=True)
+    ended = trainer.train(RUNS[name][0], tmp_path, resume=True)
+    wanted = codegen.load(tmp_path / "finished.h5")
+    assert [row["steps"] for row in ended.metrics][-1] == 640
+    np.testing.assert_allclose(
+        ended.policy.run(wanted.example.observations), wanted.example.actions, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"learning_rat": 1}, "did you mean learning_rate"),
+        ({"steps": "many"}, "whole number"),
+        ({"steps": 1.5}, "whole number"),
+        ({"epochs": True}, "whole number"),
+        ({"discount": 1}, "from 0 to 0.99999"),
+        ({"learning_rate": float("nan")}, "finite"),
+        ({"hidden": []}, "list of 1 to 16"),
+        ({"activation": "swish"}, "unknown activation"),
+        ({"noise": 2}, "setting of quadrotor"),
+        ({"updates": 2}, "setting of sac"),
+        ({"airframe": "x500"}, "only a quadrotor"),
+        ({"algorithm": "sac", "network": "gru"}, "feed-forward"),
+        ({"init": raptor()}, "maps 22 values to 4"),
+        ({"environments": 2**20, "rollout_steps": 2**16}, "over the limit"),
+    ],
+)
+def test_bad_settings_are_named(chosen, message):
+    with pytest.raises(CodegenError, match=message):
+        trainer.train("pendulum", **chosen)
