@@ -28,17 +28,17 @@ def example_observations(environment: Environment) -> Array:
 
 def policy_of(learner: Learner, observations: Array) -> Policy:
     """The example's actions come from the trainer's own network, so export proves that nothing was lost."""
-    environment, settings = learner.environment, learner.settings
+    environment, settings, actor = learner.environment, learner.settings, learner.deployed()
     clip, rescale = action_ends(environment)
-    memory = learner.actor.memory(observations.shape[2])
-    actions = on_host(np.stack([learner.act(step, memory) for step in observations])).swapaxes(1, 2)
+    memory = actor.network.memory(observations.shape[2])
+    actions = on_host(np.stack([actor.act(step, memory) for step in observations])).swapaxes(1, 2)
     actions = rescale.run(clip.run(actions)).astype(np.float32)
 
     about = {"name": environment.name}
     if environment.observation_string:  # these are the conventions that RLtools calls l2f
         about = {"name": "l2f", "observation": environment.observation_string}
     name = f"{environment.name}, {settings.algorithm}, seed {settings.seed}"
-    layers = learner.layers()
+    layers = actor.layers()
     return Policy(
         _without_normaliser(layers) if settings.network == "raptor" else layers,
         Example(on_host(observations).swapaxes(1, 2), actions),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainer.arrays import on_host
+from trainer.deployed import Deployed
 from trainer.environments import Environment
 from trainer.episodes import Episodes
-from trainer.learner import Learner
 
 SUCCESS_RADIUS = 0.2  # m
 
@@ -28,14 +28,14 @@ class Score:
         return text
 
 
-def score(learner: Learner, environment: Environment) -> Score:
+def score(actor: Deployed, environment: Environment) -> Score:
     """Plays one episode in each of the environments."""
     episodes, device = Episodes(environment, stagger=False), environment.device
-    memory, returns = learner.actor.memory(environment.count), device.zeros(environment.count)
+    memory, returns = actor.network.memory(environment.count), device.zeros(environment.count)
     running, failed = episodes.ended.copy(), ~episodes.ended
     with np.errstate(all="ignore"):
         while running.any():
-            rewards, terminated, _ = episodes.step(learner.act(environment.observe(), memory))
+            rewards, terminated, _ = episodes.step(actor.act(environment.observe(), memory))
             returns += np.where(running, rewards, 0)
             failed |= running & terminated
             running &= ~episodes.ended

@@ -24,7 +24,8 @@ from trainer.episodes import action_ends
 
 def fine_tuning_presets(policy: Policy, applicable: list[str]) -> dict[str, Any]:
     """Gentle steps, after the new critic has caught up, on the observation that the policy knows."""
-    presets: dict[str, Any] = {"learning_rate": 3e-4, "initial_std": 0.1, "critic_warmup": 20}
+    presets: dict[str, Any] = {"learning_rate": 3e-4, "initial_std": 0.1, "final_std": 0.05}
+    presets |= {"critic_warmup": 40, "trim": False}
     presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}
     return {name: value for name, value in presets.items() if value and name in applicable}
 

@@ -28,7 +28,7 @@ Metrics = list[dict[str, float]]
 
 
 class RunFolder:
-    """Resuming reads only the state and what the run began with, so a kill between two files loses nothing."""
+    """Resuming reads only the state and the run's inputs, so a kill between two files loses nothing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

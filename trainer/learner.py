@@ -6,12 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from codegen.model import Layer
 from trainer.arrays import Array, on_host
+from trainer.deployed import Deployed
 from trainer.environments import Environment
 from trainer.episodes import Episodes
 from trainer.nn import Network
 from trainer.optimisers import Adam
+
+_FULL_RATE_INPUTS = 16
 
 
 class Learner(ABC):
@@ -24,7 +26,11 @@ class Learner(ABC):
     def __init__(self, environment: Environment, networks: list[Network]) -> None:
         self.environment, self.settings, self.networks = environment, environment.settings, networks
         options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
-        self.optimisers = [Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks]
+        self.optimisers = [
+            Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks
+        ]
+        for optimiser in self.optimisers:
+            optimiser.shares = optimiser.network.step_shares(_FULL_RATE_INPUTS)
         self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0
 
     @property
@@ -46,13 +52,8 @@ class Learner(ABC):
     @abstractmethod
     def _iterate(self) -> dict[str, float]: ...
 
-    def act(self, observations: Array, memory: Array) -> Array:
-        """One step without exploration, before the clip and the scale."""
-        return self.actor.step(observations, memory)
-
-    def layers(self) -> Layer:
-        """What `act` does, frozen."""
-        return self.actor.frozen()
+    def deployed(self) -> Deployed:
+        return Deployed(self.actor, self.environment)
 
     def usual_reward(self, rewards: Array) -> float:
         """The root mean square of all rewards so far. In this unit, one set of settings suits any task."""

@@ -17,6 +17,7 @@ class Optimiser(ABC):
     ) -> None:
         self.network, self.rate = network, rate
         self.weight_decay, self.gradient_norm = weight_decay, gradient_norm
+        self.shares: Array | None = None  # of the rate, for each parameter
 
     def step(self) -> None:
         network = self.network
@@ -27,7 +28,8 @@ class Optimiser(ABC):
             network.parameters[: len(network.parameters) - len(network.log_std)] *= (
                 1 - self.rate * self.weight_decay
             )
-        network.parameters -= self._change(network.gradient)
+        change = self._change(network.gradient)
+        network.parameters -= change if self.shares is None else change * self.shares
         network.zero_gradient()
 
     @abstractmethod

@@ -140,7 +140,7 @@ def _d_roughness(data: Dataset) -> Array:
     """
     changes = (data.means[1:] - data.means[:-1]) * ~data.resets[1:-1, None]
     slopes = np.clip(changes / _SMALL_CHANGE, -1, 1)
-    gradient = np.zeros_like(data.means)
+    gradient: Array = np.zeros_like(data.means)
     gradient[1:] += slopes
     gradient[:-1] -= slopes
     return gradient

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from codegen.model import Layer, MultiAgent, SampleAndSquash
-from codegen.model.containers import appended
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment
 from trainer.episodes import Episodes
@@ -57,17 +55,6 @@ class SAC(Learner):
         self.replay = Replay(environment)
         self.log_temperature = environment.device.put([math.log(self.settings.temperature)])
         self.reward_scale = 0.0  # set when learning starts
-
-    def act(self, observations: Array, memory: Array) -> Array:
-        actions: Array = np.tanh(self._halves(self.actor.step(observations))[0])
-        return actions.reshape(-1, observations.shape[1])
-
-    def layers(self) -> Layer:
-        actor = self.actor.frozen()
-        head = SampleAndSquash(self.actor.stages[-1].layer.output_size // 2)
-        if isinstance(actor, MultiAgent):
-            return MultiAgent(appended(actor.content, head), actor.agents)
-        return appended(actor, head)
 
     def _iterate(self) -> dict[str, float]:
         settings = self.settings

@@ -39,8 +39,9 @@ class Settings:
     critic_hidden: tuple[int, ...] = _setting("network", (64, 64), "the critic's hidden widths", 1, 4096)
     activation: str = _setting("network", "relu", "of the hidden layers")
     symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
+    trim: bool = _setting("network", True, "shift the saved actor's output to hold the known equilibrium")
 
-    learning_rate: float = _setting("learning", 2e-3, "Adam's step, which falls linearly to 0")
+    learning_rate: float = _setting("learning", 4e-3, "Adam's step, which falls linearly to 0")
     momentum: float = _setting("learning", 0.9, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
@@ -75,12 +76,12 @@ class Settings:
     delay: float = _setting("quadrotor", 0.02, "the longest delay of an action, in seconds", 0, 0.2)
     randomisation: float = _setting("quadrotor", 1.0, "multiplies the airframe's uncertainties", 0, 10)
     reward_alive: float = _setting("quadrotor", 1.5, "earned by each step that does not fail")
-    reward_position: float = _setting("quadrotor", 1.0, "the cost of a metre of error")
-    reward_velocity: float = _setting("quadrotor", 0.1, "the cost of 1 m/s of error")
-    reward_tilt: float = _setting("quadrotor", 0.0, "the cost of the sine of half the tilt")
-    reward_yaw: float = _setting("quadrotor", 0.4, "the cost of the sine of half the yaw error")
-    reward_rates: float = _setting("quadrotor", 0.0, "the cost of 1 rad/s")
-    reward_jitter: float = _setting("quadrotor", 0.1, "the cost of a unit change of the action")
+    reward_position: float = _setting("quadrotor", 0.75, "the cost of a metre of error")
+    reward_velocity: float = _setting("quadrotor", 0.15, "the cost of 1 m/s of error")
+    reward_tilt: float = _setting("quadrotor", 0.1, "the cost of the sine of half the tilt")
+    reward_yaw: float = _setting("quadrotor", 0.6, "the cost of the sine of half the yaw error")
+    reward_rates: float = _setting("quadrotor", 0.03, "the cost of 1 rad/s")
+    reward_jitter: float = _setting("quadrotor", 0.0, "the cost of a unit change of the action")
 
     def __post_init__(self) -> None:
         for setting in fields(self):

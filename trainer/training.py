@@ -69,7 +69,7 @@ def train(
         folder.require_free()
     if policy is not None:
         chosen = fine_tuning_presets(policy, recipe.applicable(chosen.get("algorithm", "ppo"))) | chosen
-    settings = recipe.settings(chosen)
+    settings = recipe.settings(chosen, recurrent=bool(policy and policy.recurrent))
 
     # A second BLAS thread costs more than it gains on matrices this small.
     with threadpool_limits(1, "blas"), ExitStack() as stack:
@@ -80,7 +80,7 @@ def train(
         if folder and not resume:
             folder.begin(recipe, settings, policy, force=force)
         trained = _iterate(learner, metrics, observations, folder, report)
-        return Result(trained, score(learner, spare), settings, metrics)
+        return Result(trained, score(learner.deployed(), spare), settings, metrics)
 
 
 def _fresh(recipe: Recipe, trained_on: Environment) -> Environment:

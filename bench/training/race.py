@@ -84,7 +84,7 @@ def ours(race: Race, seed: int) -> Iterator[Snapshot]:
     while not learner.finished:
         learner.iterate()
         seconds += time.process_time() - began
-        yield seconds, learner.steps, partial(learner.act, memory=None)
+        yield seconds, learner.steps, learner.deployed().act
         began = time.process_time()
 
 
@@ -130,9 +130,7 @@ def run(name: str, seeds: int) -> None:
         figures = f"{times[who]:.3f} s | {steps:,.0f} steps | {median(speeds or [0]):,.0f} steps/s"
         print(f"| {name} | {who} | {figures} | {len(speeds)} of {seeds} pass |")
     lead = min(times["RLtools"], median(known)) / times["ours"]
-    print(
-        f"RLtools takes {median(known):.3f} s for {race.known_steps:,} steps. Lead over the better: {lead:.2f}x"
-    )
+    print(f"RLtools takes {median(known):.3f} s for {race.known_steps:,} steps. Our lead: {lead:.2f}x")
 
 
 if __name__ == "__main__":

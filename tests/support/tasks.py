@@ -9,7 +9,7 @@ from trainer.environments import Environment, Outcome
 
 
 class Counter(Environment):
-    """Shows its age and earns it. Odd environments fail at age 3. The critic also sees the episode's number."""
+    """Shows its age and earns it. Odd environments fail at age 3. The critic also sees a count."""
 
     saved = ("state",)
     step_limit = 5

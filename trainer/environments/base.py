@@ -39,6 +39,7 @@ class Environment(ABC):
     airframe: Airframe | None = None
     symmetries: Sequence[Symmetry] = ()
     resting_action: Array | None = None  # where a new policy's actions are centred
+    equilibrium: tuple[Array, Array] | None = None  # the observation on target, and the action that holds it
     # Without these two, the trainer keeps running statistics.
     observation_scaling: Standardize | None = None
     privileged_scaling: Standardize | None = None

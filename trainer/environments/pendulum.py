@@ -18,9 +18,28 @@ FROM_GRAVITY = 15.0  # 3 g / 2 l
 FROM_TORQUE = 3.0  # 3 / m l^2
 
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
-_SMALL = {"hidden": (32, 32), "critic_hidden": (32, 32), "discount": 0.95}
-_PPO = {"environments": 128, "rollout_steps": 16, "epochs": 4, "learning_rate": 0.01, "gae_lambda": 0.9}
-_SAC = {"environments": 16, "batch": 128, "learning_rate": 0.01, "random_steps": 256, "target_rate": 0.1}
+_SMALL = {"hidden": (16, 16), "critic_hidden": (32, 16), "discount": 0.96, "momentum": 0.65}
+_PPO = {
+    "steps": 80_000,
+    "environments": 256,
+    "step_limit": 120,
+    "learning_rate": 0.025,
+    "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
+    "rollout_steps": 3,
+    "epochs": 2,
+    "gae_lambda": 0.92,
+    "clip": 0.7,
+    "saturation": 0.07,
+    "huber": 0.4,
+}
+_SAC = {
+    "steps": 12_000,
+    "environments": 32,
+    "batch": 128,
+    "learning_rate": 0.02,
+    "random_steps": 512,
+    "target_rate": 0.1,
+}
 
 
 class Pendulum(Environment):
@@ -30,7 +49,7 @@ class Pendulum(Environment):
     control_hz = 1 / DT
     action_meaning = "torque in N m"
     symmetries = (Symmetry(_SIDEWAYS, _SIDEWAYS, Mirror.flipping(-1)),)
-    observation_scaling = privileged_scaling = Standardize(np.zeros(3), np.array([1, 1, 0.25]))
+    observation_scaling = privileged_scaling = Standardize(np.zeros(3), np.array([1, 1, 0.3]))
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, [-MAX_TORQUE], [MAX_TORQUE])
@@ -40,9 +59,7 @@ class Pendulum(Environment):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        if chosen.get("algorithm") == "sac":
-            return _SMALL | _SAC | {"steps": 16_000}
-        return _SMALL | _PPO | {"steps": 160_000, "initial_std": 0.5}
+        return _SMALL | (_SAC if chosen.get("algorithm") == "sac" else _PPO)
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state, self.starts(), where=which)

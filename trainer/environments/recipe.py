@@ -47,10 +47,13 @@ class Recipe:
         scopes = ("run", "network", "learning", algorithm, *self.kind.scopes)
         return [name for name, setting in SETTINGS.items() if setting.metadata["scope"] in scopes]
 
-    def settings(self, chosen: Mapping[str, Any]) -> Settings:
-        """The defaults, under the environment's presets, under what the user chose."""
+    def settings(self, chosen: Mapping[str, Any], *, recurrent: bool = False) -> Settings:
+        """The defaults, under the environment's presets, under what the user chose.
+
+        `recurrent` is for an actor that comes from a file, and so is not described by the settings.
+        """
         chosen = {name: checked(name, value) for name, value in chosen.items()}
-        hints = chosen | {"family": bool(self.aircraft and self.aircraft.family)}
+        hints = chosen | {"family": bool(self.aircraft and self.aircraft.family), "recurrent": recurrent}
         settings = Settings(**self.kind.presets(hints) | chosen)
         for name in sorted(chosen.keys() - self.applicable(settings.algorithm)):
             scope = SETTINGS[name].metadata["scope"]

@@ -130,6 +130,19 @@ class Network:
     def clip_gradient(self, norm: float) -> None:
         self.gradient *= norm / np.maximum(self.gradient_norm(), norm)
 
+    def step_shares(self, inputs: int) -> Array:
+        """For each parameter 1, or less for a later layer that has more than `inputs` inputs.
+
+        Adam moves all of a unit's weights by about the same step. After a ReLU their effects add up, and in
+        a wide layer they would push units to where they never fire again.
+        """
+        shares = [
+            np.full(array.size, min(inputs / array.shape[1], 1) if index > self._first_learned else 1)
+            for index, stage in enumerate(self.stages)
+            for array in stage.parameters.values()
+        ]
+        return self.device.put(np.concatenate([*shares, np.ones(len(self.log_std))]))
+
     def tie(self, mirrors: Sequence[tuple[Mirror, Mirror]]) -> None:
         """Makes a mirrored input give the mirrored output, for up to two (input, output) pairs.
 

@@ -8,6 +8,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe
 from trainer.arrays import Array
+from trainer.environments.quadrotor.dynamics import mixing
 
 QUADRANTS = np.sign(CRAZYFLIE.rotor_positions)  # front right, back right, back left, front left
 SPINS = {"counterclockwise": 1, "clockwise": -1}
@@ -41,11 +42,12 @@ class Aircraft:
     family: bool = False
 
 
-def hover_speed(airframe: Airframe) -> float:
+def hover_speeds(airframe: Airframe) -> Array:
+    """Of each rotor. One that cannot give its share reads 0 or 1."""
     speeds = np.linspace(0, 1, 1001)
-    return float(
-        np.interp(airframe.mass * GRAVITY / 4, np.polyval(airframe.thrust_curve[::-1], speeds), speeds)
-    )
+    curve = np.maximum.accumulate(np.polyval(airframe.thrust_curve[::-1], speeds))
+    result: Array = np.interp(np.linalg.solve(mixing(airframe), [GRAVITY, 0, 0, 0]), curve, speeds)
+    return result
 
 
 def arm_length(positions: Array) -> float:
@@ -108,6 +110,10 @@ def require_plausible(airframe: Airframe) -> None:
             ratio < LEAST_THRUST_TO_WEIGHT,
             f"it cannot hover under control: four rotors of {airframe.max_thrust:g} N lift {ratio:.2f} times"
             f" its {mass:g} kg, and {LEAST_THRUST_TO_WEIGHT} is needed. Are those newtons and kilograms?",
+        ),
+        (
+            hover_speeds(airframe).max() > 0.95,
+            "it cannot hover: the centre of mass leaves one rotor no margin",
         ),
         (4 * constant > 0.8 * mass * GRAVITY, "it cannot descend: its idle thrust nearly holds its weight"),
         (

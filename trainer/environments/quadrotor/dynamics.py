@@ -59,6 +59,7 @@ class Dynamics:
 
     def advance(self, state: State, setpoints: Array) -> None:
         wrench = self._spin(state, setpoints)
+        state.between("lift", "angular_acceleration")[:] = wrench[-1]
         self._turn(state, wrench[:, 1:])
         self._move(state, wrench[:, 0])
 

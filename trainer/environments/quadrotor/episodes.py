@@ -35,19 +35,19 @@ def draw_parameters(state: State, rng: np.random.Generator, aircraft: Aircraft, 
 
     state.gains[:] = factor(uncertainty.thrust, 4)
     if aircraft.family:
-        _draw_family(state, rng, aircraft)
+        lags = _draw_family(state, rng, aircraft)
     else:
         least = min(_LEAST_LIFT / frame.thrust_to_weight, 1)
         state.response[:1] = np.maximum(1 / factor(uncertainty.mass), least)
         state.response[1:3] = factor(uncertainty.arm_length, 2)
         state.response[3:] = factor(uncertainty.torque_constant)
         state.response[1:] /= factor(uncertainty.inertia, 3)
-        state.motor_times[:] = factor(uncertainty.motor_time_constant, 2)
-    dt = 1 / settings.control_hz
-    for left, factors, time in zip(
-        (state.rise, state.fall), state.motor_times, (frame.rise_time, frame.fall_time), strict=True
-    ):
-        left[:] = lag_left(np.minimum(dt / (time * factors), 1))
+        lags = factor(uncertainty.motor_time_constant, 2)
+    state.traits[:], dt = np.log([*state.response, *lags]), 1 / settings.control_hz
+    state.rise[:] = lag_left(np.minimum(dt / (frame.rise_time * lags[0]), 1))
+    state.fall[:] = lag_left(np.minimum(dt / (frame.fall_time * lags[1]), 1))
+    thrusts = np.polyval(frame.thrust_curve[::-1], state.rotors) * state.gains
+    state.between("lift", "angular_acceleration")[:] = mixing(frame) @ thrusts * state.response
     state.noise[:] = settings.noise * (rng.uniform(0, 1.5, count) if settings.randomisation else 1)
     state.delay[:] = rng.uniform(0, settings.delay * settings.control_hz, count)
     state.delay_weights[:] = delay_weights(state.delay[0], len(state.delay_weights))
@@ -64,8 +64,11 @@ def delay_weights(steps: Array, length: int) -> Array:
     return weights
 
 
-def _draw_family(state: State, rng: np.random.Generator, aircraft: Aircraft) -> None:
-    """RAPTOR's ranges. The mass itself cancels: it only sets the arms, and with them the yaw response."""
+def _draw_family(state: State, rng: np.random.Generator, aircraft: Aircraft) -> Array:
+    """RAPTOR's ranges. Returns the factors on the motors' time constants.
+
+    The mass itself cancels: it only sets the arms, and with them the yaw response.
+    """
     count, frame = state.all.shape[1], aircraft.airframe
     lift = rng.uniform(1.5, 5, count)
     size = rng.uniform(0.02 ** (1 / 3), 5 ** (1 / 3), count) / frame.mass ** (1 / 3)
@@ -73,6 +76,5 @@ def _draw_family(state: State, rng: np.random.Generator, aircraft: Aircraft) -> 
     roll = rng.uniform(40, 1200, count) / (np.sqrt(2) * frame.max_thrust * abs(mixing(frame)[1, 0]))
     yaw = roll / size * rng.uniform(0.005, 0.05, count) / frame.torque_constant
     state.response[:] = lift / frame.thrust_to_weight, roll, roll, yaw
-    times = rng.uniform(0.03, [[0.1], [0.3]], (2, count))
-    state.motor_times[:] = times / [[frame.rise_time], [frame.fall_time]]
     state.wind[:] = rng.normal(size=(3, count)) * rng.uniform(0, 0.3 * (lift - 1)) * lift / 3
+    return rng.uniform(0.03, [[0.1], [0.3]], (2, count)) / [[frame.rise_time], [frame.fall_time]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.errors import CodegenError, quoted
 from codegen.model import Airframe, Standardize
+from codegen.model.airframe import GRAVITY
 from codegen.model.observation import terms
 from trainer.arrays import Array
 from trainer.environments.quadrotor.state import State
@@ -35,21 +36,22 @@ class Quantity(NamedTuple):
 
 
 _QUANTITIES = {
-    "position": Quantity("vector", (1.5, 1.5, 4), 0.005),
-    "velocity": Quantity("vector", (1.5, 1.5, 4), 0.03),
-    "rates": Quantity("spin", 0.33, 0.1),
-    "past_rates": Quantity("spin", 0.33, 0.1),
+    "position": Quantity("vector", (1.5, 1.5, 7), 0.005),
+    "velocity": Quantity("vector", (1.5, 1.5, 3), 0.03),
+    "rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
+    "past_rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
     "quaternion": Quantity("quaternion", 3, 0.0025, (1, 0, 0, 0)),
     "rotation": Quantity("matrix", 1.3, 0.005, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
-    "body_target": Quantity("vector", (1.5, 1.5, 4), 0.005),
-    "body_velocity": Quantity("vector", (1.5, 1.5, 4), 0.03),
+    "body_target": Quantity("vector", (1.5, 1.5, 7), 0.005),
+    "body_velocity": Quantity("vector", (1.5, 1.5, 3), 0.03),
     "body_gravity": Quantity("vector", 1.3, 0.005, (0, 0, -1)),
     "actions": Quantity("rotors", 0.5),
     "rotors": Quantity("rotors", 2),
     "drift": Quantity("vector", 0.5),
-    "response": Quantity("scalar", 1, 0, (1,)),
+    "lift": Quantity("scalar", 0.4, 0, (GRAVITY,)),
+    "angular_acceleration": Quantity("spin", (0.02, 0.02, 0.05)),
+    "traits": Quantity("scalar", (3, 1, 1, 1, 1, 1)),
     "gains": Quantity("rotors", 10, 0, (1,)),
-    "motor_times": Quantity("scalar", 1, 0, (1,)),
     "delay": Quantity("scalar", 0.5),
 }
 _OBSERVABLE = {

@@ -13,16 +13,18 @@ class State:
     action_change: Array
     rotation: Array  # row by row
     rotors: Array  # speeds, from 0 to 1
+    lift: Array  # the accelerations that the rotors give
+    angular_acceleration: Array
     actions: Array  # past commands, newest first
     past_rates: Array  # newest first
     body_target: Array
     body_velocity: Array
     body_gravity: Array
     drift: Array  # what accelerates the errors besides thrust and gravity: wind, and the target's turns
-    # The episode's parameters. The first three are factors on the airframe's nominal values.
+    # The episode's parameters. The first two are factors on the airframe's nominal values.
     response: Array  # of the lift, and of the three angular accelerations, to the rotors' thrusts
     gains: Array  # of each rotor
-    motor_times: Array  # rising and falling
+    traits: Array  # the logarithms of the response, and of the factors on the motors' two time constants
     delay: Array  # in steps
     delay_weights: Array  # of the past commands, in what reaches the motors
     rise: Array  # the share of a rotor's lag that is left at each Runge-Kutta stage, and after the step
@@ -36,7 +38,7 @@ class State:
     def __init__(self, device: Device, count: int, actions: int, past_rates: int, delays: int) -> None:
         sizes = dict.fromkeys(State.__annotations__, 3) | {
             **dict.fromkeys(("quaternion", "action_change", "rotors", "response", "gains"), 4),
-            **{"rotation": 9, "motor_times": 2, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
+            **{"rotation": 9, "traits": 6, "lift": 1, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
             **{"actions": 4 * actions, "past_rates": 3 * past_rates, "delay_weights": delays},
         }
         self.lengths = (actions, past_rates, delays)

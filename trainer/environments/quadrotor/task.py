@@ -11,7 +11,7 @@ from codegen.errors import CodegenError
 from trainer.arrays import CPU, Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import episodes
-from trainer.environments.quadrotor.aircraft import PRESETS, Aircraft, hover_speed
+from trainer.environments.quadrotor.aircraft import PRESETS, Aircraft, hover_speeds
 from trainer.environments.quadrotor.dynamics import Dynamics
 from trainer.environments.quadrotor.presets import presets
 from trainer.environments.quadrotor.sensors import Reading, Sensors, readings, reflections, with_history
@@ -33,8 +33,8 @@ class Quadrotor(Environment):
     saved = ("state.all", "starts", "noises")
     action_meaning = "rotor_speeds"
     evaluation_episodes = 1024
-    # Whether mirror images earn the same. A subclass with its own reward has to say so itself.
-    symmetric_reward = False
+    # Whether mirror images earn the same, and rest on the target the most. A custom reward has to say so.
+    centred_reward = False
 
     def __init__(self, settings: Settings, aircraft: Aircraft = PRESETS["crazyflie"]) -> None:
         super().__init__(settings, [-1] * 4, [1] * 4)
@@ -63,16 +63,17 @@ class Quadrotor(Environment):
         self._costed = device.put([[row == name for row in _COSTED] for name in costs])
         self._costs = device.put([getattr(settings, f"reward_{name}") for name in costs])
 
-        hover = 0.55 if aircraft.family else hover_speed(frame)
+        hover = 0.55 if aircraft.family else float(hover_speeds(frame).mean())
         self.resting_action = np.full(4, 2 * hover - 1)
         self._sensors, privileged = (Sensors(p, self.state, hover) for p in (observed, self._privileged()))
         self.observation_scaling, self.privileged_scaling = self._sensors.scaling, privileged.scaling
         self._rows, self._privileged_rows = (device.put(s.rows, np.intp) for s in (self._sensors, privileged))
-        if self.symmetric_reward or type(self).reward is Quadrotor.reward:
+        if self.centred_reward or type(self).reward is Quadrotor.reward:
             self.symmetries = [
                 Symmetry(self._sensors.mirror(each), privileged.mirror(each), each.rotors)
                 for each in reflections(frame)
             ]
+            self.equilibrium = None if aircraft.family else self._hovering()
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,11 +133,19 @@ class Quadrotor(Environment):
     def _privileged(self) -> list[Reading]:
         settings, delays = self.settings, len(self.state.delay_weights)
         names = ["position", "rotation", "velocity", "rates", "rotors"]
-        names += ["response", "gains", "motor_times"] * (settings.randomisation > 0 or self.aircraft.family)
+        names += ["lift", "angular_acceleration"] * self.aircraft.family
+        names += ["traits", "gains"] * (settings.randomisation > 0 or self.aircraft.family)
         names += ["drift"] * (settings.task == "track" or self.aircraft.family)
         names += ["delay"] * (delays > 1)
         pending = max(delays - 1, settings.reward_jitter > 0)
         return [*map(Reading, names), *[Reading("actions", slice(4 * pending))] * (pending > 0)]
+
+    def _hovering(self) -> tuple[Array, Array]:
+        state, actions = State(CPU, 1, *self.state.lengths), 2 * hover_speeds(self.aircraft.airframe) - 1
+        state.quaternion[0] = state.rotation[::4] = 1
+        state.actions.reshape(-1, 4)[:] = actions
+        _see_from_body(state)
+        return state.all[self._sensors.rows, 0], actions
 
     def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
         state = State(CPU, count, *self.state.lengths)

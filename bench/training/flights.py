@@ -1,0 +1,77 @@
+"""Trains with the command, and flies the compiled headers in RLtools' own simulator, beside RAPTOR.
+
+Usage: python bench/training/flights.py [--seeds 10] [--airframe NAME] [OPTIONS OF codegen train]
+Needs the test extra.
+"""
+
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser
+from dataclasses import replace
+from importlib.metadata import distribution
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from l2f_fleet import compiled, figure_eight, fly
+
+import codegen
+from codegen.model import Airframe, Policy
+from codegen.model.airframe import CRAZYFLIE, GRAVITY
+from trainer.environments.quadrotor import load_aircraft
+
+EPISODES = 1024
+LAP_SECONDS = (10, 5.5)
+
+
+def unseen_airframes(count: int) -> list[Airframe]:
+    """From RAPTOR's ranges, drawn as whole aircraft and not by the trainer's own sampler."""
+    rng, frames = np.random.default_rng(2027), []
+    for _ in range(count):
+        mass = rng.uniform(0.02 ** (1 / 3), 5 ** (1 / 3)) ** 3
+        thrust = rng.uniform(1.5, 5) * mass * GRAVITY / 4
+        positions = CRAZYFLIE.rotor_positions * np.cbrt(mass / CRAZYFLIE.mass) * rng.normal(1, 0.1)
+        roll_inertia = np.sqrt(2) * positions[0, 0] * thrust / rng.uniform(40, 1200)
+        drawn = {
+            "inertia": CRAZYFLIE.inertia * roll_inertia / CRAZYFLIE.inertia[0],
+            "thrust_curve": CRAZYFLIE.thrust_curve * thrust / CRAZYFLIE.max_thrust,
+            "torque_constant": rng.uniform(0.005, 0.05),
+            "rise_time": rng.uniform(0.03, 0.1),
+            "fall_time": rng.uniform(0.03, 0.3),
+        }
+        frames.append(replace(CRAZYFLIE, mass=mass, rotor_positions=positions, **drawn))
+    return frames
+
+
+def report(name: str, seconds: str, policy: Policy, frames: list[Airframe]) -> None:
+    start, fleet = compiled(policy), [frames[index % len(frames)] for index in range(EPISODES)]
+    calm, stressed = fly(start(EPISODES), fleet), fly(start(256), fleet[:256], stressed=True)
+    laps = [f"{figure_eight(start(16), lap, frames[0]):.3f}" for lap in LAP_SECONDS]
+    figures = f"{calm.success:.1%} | {calm.final_error:.3f} | {stressed.near:.1%} | {stressed.jitter:.3f}"
+    print(f"| {name} | {seconds} | {figures} | {' | '.join(laps)} |", flush=True)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--airframe", default="crazyflie")
+    given, options = parser.parse_known_args()
+    aircraft = load_aircraft(given.airframe)
+    frames = unseen_airframes(100) if aircraft.family else [aircraft.airframe]
+    print("| policy | seconds | success | final error | stressed: near | jitter | 10 s eight | 5.5 s eight |")
+    raptor = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
+    report("RAPTOR", "", codegen.load(raptor), frames)
+    for seed in range(given.seeds):
+        with TemporaryDirectory() as out:
+            command = ["train", "quadrotor", "--airframe", given.airframe, "--seed", str(seed), "--out", out]
+            began = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "codegen", *command, *options], check=True, capture_output=True
+            )
+            seconds = time.perf_counter() - began
+            report(f"seed {seed}", f"{seconds:.1f}", codegen.load(Path(out, "checkpoint.h5")), frames)
+
+
+if __name__ == "__main__":
+    main()
