@@ -9,7 +9,7 @@ from trainer.deployed import Deployed
 from trainer.environments import Environment
 from trainer.episodes import Episodes
 
-SUCCESS_RADIUS = 0.2  # m
+SUCCESS_RADIUS = 0.2  # in the unit of the task's errors
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Score:
     def __str__(self) -> str:
         text = f"return {self.mean_return:.1f}"
         if self.success is not None:
-            text += f", {self.success:.1%} success, median final error {self.final_error:.3f} m"
+            text += f", {self.success:.1%} success, median final error {self.final_error:.3f}"
         return text
 
 

@@ -22,12 +22,16 @@ from trainer.environments import Environment
 from trainer.episodes import action_ends
 
 
-def fine_tuning_presets(policy: Policy, applicable: list[str]) -> dict[str, Any]:
+def fine_tuning_settings(policy: Policy, applicable: list[str], chosen: dict[str, Any]) -> dict[str, Any]:
     """Gentle steps, after the new critic has caught up, on the observation that the policy knows."""
+    if "observation" in applicable and not (observation_string(policy) or chosen.get("observation")):
+        raise CodegenError("the policy does not say what it observes; give --observation")
     presets: dict[str, Any] = {"learning_rate": 3e-4, "initial_std": 0.1, "final_std": 0.05}
-    presets |= {"critic_warmup": 40, "trim": False}
+    presets |= {"critic_warmup": 40, "trim": False, "algorithm": "ppo"}
     presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}
-    return {name: value for name, value in presets.items() if value and name in applicable}
+    return {
+        name: value for name, value in presets.items() if value not in ("", None) and name in applicable
+    } | chosen
 
 
 def trainable(policy: Policy, environment: Environment) -> Layer:

@@ -9,6 +9,7 @@ from codegen.errors import CodegenError
 from codegen.model import Dense, Layer, MultiAgent, Policy, Sequential, Standardize
 from codegen.model.containers import with_leaves
 from trainer.arrays import CPU
+from trainer.distillation import STUDENT_STD, Distillation, Informed
 from trainer.environments import Environment
 from trainer.episodes import action_ends
 from trainer.fine_tuning import trainable
@@ -29,6 +30,13 @@ def new_learner(environment: Environment, init: Policy | None = None) -> Learner
     rng, soft = CPU.generator(settings.seed, 0), settings.algorithm == "sac"
     environment.reset(~device.zeros(environment.count, dtype=bool))
     layers = _actor(environment, rng) if init is None else trainable(init, environment)
+    if settings.algorithm == "distill":
+        student = Network(layers, std=STUDENT_STD, device=device)
+        if settings.symmetry and init is None:
+            _tie(environment, student, [])
+        teacher = new_learner(Informed(environment))
+        assert isinstance(teacher, PPO)
+        return Distillation(environment, student, teacher, track=init is None)
     actor = Network(layers, std=None if soft else settings.initial_std, device=device)
     if soft and actor.recurrent:
         raise CodegenError("SAC trains only feed-forward networks; use PPO for a recurrent one")

@@ -27,7 +27,7 @@ def _setting(
 class Settings:
     """These defaults suit an unknown task. Each built-in environment has presets that replace some."""
 
-    algorithm: str = _setting("run", "ppo", "the learning algorithm", choices="ppo sac")
+    algorithm: str = _setting("run", "ppo", "the learning algorithm", choices="ppo sac distill")
     seed: int = _setting("run", 0, "the same seed repeats a run exactly", 0, 2**63 - 1)
     steps: int = _setting("run", 300_000, "environment steps in all", 1)
     environments: int = _setting("run", 16, "how many run side by side", 1, 2**20)
@@ -68,15 +68,18 @@ class Settings:
     target_rate: float = _setting("sac", 0.02, "how fast the target critics follow", 0, 1)
     temperature: float = _setting("sac", 0.1, "the first weight of entropy, against a usual reward", 1e-9)
 
+    teacher_share: float = _setting("distill", 0.5, "of the steps; they go to PPO on the teacher", 0.01, 0.99)
+    teacher_hidden: tuple[int, ...] = _setting("distill", (128, 32), "the teacher's hidden widths", 1, 4096)
+
     task: str = _setting("quadrotor", "hover", "a fixed or a moving target", choices="hover track")
     observation: str = _setting("quadrotor", RAPTOR_OBSERVATION, "RLtools' observation string")
     action_history: int = _setting("quadrotor", -1, "past actions seen; -1 follows the string", -1, 64)
     control_hz: float = _setting("quadrotor", 100.0, "the policy's rate", 20, 1000)
     noise: float = _setting("quadrotor", 1.0, "sensor noise, in multiples of the standard", 0, 100)
-    delay: float = _setting("quadrotor", 0.02, "the longest delay of an action, in seconds", 0, 0.2)
+    delay: float = _setting("quadrotor", 0.015, "the longest delay of an action, in seconds", 0, 0.2)
     randomisation: float = _setting("quadrotor", 1.0, "multiplies the airframe's uncertainties", 0, 10)
-    reward_alive: float = _setting("quadrotor", 1.5, "earned by each step that does not fail")
-    reward_position: float = _setting("quadrotor", 0.75, "the cost of a metre of error")
+    reward_alive: float = _setting("quadrotor", 2.0, "earned by each step that does not fail")
+    reward_position: float = _setting("quadrotor", 1.1, "the cost of a metre of error")
     reward_velocity: float = _setting("quadrotor", 0.15, "the cost of 1 m/s of error")
     reward_tilt: float = _setting("quadrotor", 0.1, "the cost of the sine of half the tilt")
     reward_yaw: float = _setting("quadrotor", 0.6, "the cost of the sine of half the yaw error")

@@ -19,7 +19,7 @@ from trainer.checkpoint import example_observations, policy_of
 from trainer.environments import Environment, Recipe
 from trainer.environments.quadrotor import Aircraft, load_aircraft
 from trainer.evaluation import Score, score
-from trainer.fine_tuning import fine_tuning_presets
+from trainer.fine_tuning import fine_tuning_settings
 from trainer.folder import Metrics, RunFolder
 from trainer.learner import Learner
 from trainer.models import new_learner
@@ -68,7 +68,7 @@ def train(
     elif folder and not force:
         folder.require_free()
     if policy is not None:
-        chosen = fine_tuning_presets(policy, recipe.applicable(chosen.get("algorithm", "ppo"))) | chosen
+        chosen = fine_tuning_settings(policy, recipe.applicable(chosen.get("algorithm", "ppo")), chosen)
     settings = recipe.settings(chosen, recurrent=bool(policy and policy.recurrent))
 
     # A second BLAS thread costs more than it gains on matrices this small.

@@ -21,6 +21,7 @@ RUNS = {
     "gymnasium": ("Pendulum-v1", PPO | {"step_limit": 20}),
     "recurrent": (Recall, PPO | {"network": "gru", "recurrent_critic": True}),
     "quadrotor": ("quadrotor", PPO | {"airframe": "x500", "task": "track"}),
+    "distilled": ("quadrotor", PPO | {"airframe": "family", "environments": 2, "teacher_share": 0.2}),
     "fine-tuned": ("quadrotor", PPO | {"init": raptor(), "critic_warmup": 1}),
 }
 

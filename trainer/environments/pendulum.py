@@ -20,12 +20,12 @@ FROM_TORQUE = 3.0  # 3 / m l^2
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
 _SMALL = {"hidden": (16, 16), "critic_hidden": (32, 16), "discount": 0.96, "momentum": 0.65}
 _PPO = {
-    "steps": 80_000,
+    "steps": 64_000,
     "environments": 256,
     "step_limit": 120,
     "learning_rate": 0.025,
     "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
-    "rollout_steps": 3,
+    "rollout_steps": 4,
     "epochs": 2,
     "gae_lambda": 0.92,
     "clip": 0.7,

@@ -44,7 +44,14 @@ class Recipe:
 
     def applicable(self, algorithm: str) -> list[str]:
         """The names of the settings that have an effect."""
-        scopes = ("run", "network", "learning", algorithm, *self.kind.scopes)
+        scopes = (
+            "run",
+            "network",
+            "learning",
+            algorithm,
+            *["ppo"] * (algorithm == "distill"),
+            *self.kind.scopes,
+        )
         return [name for name, setting in SETTINGS.items() if setting.metadata["scope"] in scopes]
 
     def settings(self, chosen: Mapping[str, Any], *, recurrent: bool = False) -> Settings:

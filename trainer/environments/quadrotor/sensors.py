@@ -36,15 +36,15 @@ class Quantity(NamedTuple):
 
 
 _QUANTITIES = {
-    "position": Quantity("vector", (1.5, 1.5, 7), 0.005),
-    "velocity": Quantity("vector", (1.5, 1.5, 3), 0.03),
+    "position": Quantity("vector", (2.5, 2.5, 7), 0.005),
+    "velocity": Quantity("vector", (2, 2, 3), 0.03),
     "rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
     "past_rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
-    "quaternion": Quantity("quaternion", 3, 0.0025, (1, 0, 0, 0)),
-    "rotation": Quantity("matrix", 1.3, 0.005, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
-    "body_target": Quantity("vector", (1.5, 1.5, 7), 0.005),
-    "body_velocity": Quantity("vector", (1.5, 1.5, 3), 0.03),
-    "body_gravity": Quantity("vector", 1.3, 0.005, (0, 0, -1)),
+    "quaternion": Quantity("quaternion", 4, 0.0025, (1, 0, 0, 0)),
+    "rotation": Quantity("matrix", 2, 0.005, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
+    "body_target": Quantity("vector", (2.5, 2.5, 7), 0.005),
+    "body_velocity": Quantity("vector", (2, 2, 3), 0.03),
+    "body_gravity": Quantity("vector", 2, 0.005, (0, 0, -1)),
     "actions": Quantity("rotors", 0.5),
     "rotors": Quantity("rotors", 2),
     "drift": Quantity("vector", 0.5),

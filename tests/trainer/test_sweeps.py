@@ -1,0 +1,33 @@
+import pytest
+from distributed import LocalCluster
+
+import codegen
+import trainer
+from codegen import CodegenError
+from tests.support.policies import ROOT
+
+FRAGILE = "tests.support.tasks:Fragile"
+
+
+@pytest.fixture(autouse=True)
+def in_the_checkout(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+def test_runs_are_ranked_and_failures_do_not_end_the_sweep(tmp_path):
+    runs = trainer.sweep(FRAGILE, tmp_path, [2, 0, 1, 4], jobs=2, steps=3000)
+    assert {run.seed for run in runs[:2]} == {0, 4} and runs[0].score.mean_return > runs[1].score.mean_return
+    assert "the rig fell over" in runs[2].error and "process died" in runs[3].error
+    alone = trainer.train(FRAGILE, seed=runs[0].seed, steps=3000).policy
+    swept = codegen.load(runs[0].folder / "checkpoint.h5")
+    assert (swept.example.actions == alone.example.actions).all()
+    with pytest.raises(CodegenError, match="already holds"):
+        trainer.sweep(FRAGILE, tmp_path, [5, 4])
+
+
+def test_a_dask_cluster_sends_its_run_folders_back(tmp_path):
+    with LocalCluster(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1") as cluster:
+        runs = trainer.sweep(FRAGILE, tmp_path, [0, 1], scheduler=cluster.scheduler_address, steps=3000)
+        assert cluster.scheduler.n_tasks == 2
+    assert [(run.seed, bool(run.score)) for run in runs] == [(0, True), (1, False)]
+    assert trainer.train(FRAGILE, tmp_path / "seed-0", resume=True).score == runs[0].score
