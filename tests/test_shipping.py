@@ -11,7 +11,7 @@ import codegen
 from tests.support.builds import failures, running
 from tests.support.policies import ROOT
 
-EXAMPLE = ROOT / "examples" / "gru.h5"
+EXAMPLE = ROOT / "examples" / "hover.h5"
 
 
 def contents(folder):
@@ -19,7 +19,7 @@ def contents(folder):
 
 
 def test_the_example_output_is_current_and_runs(tmp_path):
-    """To update it: codegen export examples/gru.h5 --out out/example"""
+    """To update it: codegen export examples/hover.h5 --out out/example"""
     policy = codegen.load(EXAMPLE)
     codegen.export(policy, tmp_path)
     committed = contents(ROOT / "out" / "example")
@@ -39,7 +39,11 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     )
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(site)
-    for folder, packaged in (("codegen", "codegen"), ("templates", "codegen/templates")):
+    for folder, packaged in (
+        ("codegen", "codegen"),
+        ("trainer", "trainer"),
+        ("templates", "codegen/templates"),
+    ):
         for path in [*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.jinja")]:
             assert (site / packaged / path.relative_to(ROOT / folder)).is_file()
     command = [sys.executable, "-m", "codegen", "export", EXAMPLE]
