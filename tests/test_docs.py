@@ -1,0 +1,101 @@
+"""Every shell block in the docs runs, unless a `<!-- not run: REASON -->` stands right above it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import codegen
+from codegen.cli.arguments import parser
+from tests.support.graphs import write_graph
+from tests.support.policies import ROOT, SB3, Seeded, checkpoint
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = ["export", "verify", "evaluate", "inspect", "bench", "convert", "train"]
+BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(sh|toml)\n((?s:.*?))^```", re.MULTILINE)
+THRESHOLD = re.compile(r"--(min-success|min-return|max-error|max-jitter) \S+")
+# The test run itself stands for pip and pytest. Training and evaluation are cut short, and meet no threshold.
+BRIEFLY = """set -e
+pip() { :; }
+pytest() { :; }
+codegen() {
+    case "$1" in train) set -- "$@" --steps 2000 ;; evaluate) set -- "$@" --episodes 4 ;; esac
+    "$PYTHON" -m codegen "$@"
+}
+"""
+
+
+def commands_in(text):
+    lines = re.findall(r"(?:^|&& )codegen ([^&|>\n]*)", text.replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def add_a_users_files(folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copy(checkpoint("gru.h5"), folder / "checkpoint.h5")
+    shutil.copy(SB3 / "ppo.zip", folder / "model.zip")
+    shutil.copy(SB3 / "ppo.pkl", folder / "normalizer.pkl")
+    np.savez(folder / "normalizer.npz", mean=np.ones(12), var=np.ones(12), clip=10)
+    observations = Seeded().values(5, 1, 22)
+    actions = codegen.load(folder / "checkpoint.h5").run(observations)
+    np.savetxt(folder / "flight.csv", np.hstack([observations[:, 0], actions[:, 0]]), "%.9g", ",")
+    (folder / "exported").mkdir()
+
+
+def add_graphs(folder, normalised):
+    """Of Isaac Lab's quadcopter's size."""
+    body = f"x = {'Sub(obs, mean)' if normalised else 'Identity(obs)'}  action = MatMul(x, weights)"
+    for name in ("policy.onnx", "exported/policy.onnx"):
+        constants = {"mean": Seeded().values(12), "weights": Seeded().values(12, 4)}
+        write_graph(folder / name, "(float[1, 12] obs) => (float[1, 4] action)", body, **constants)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```sh" in page.read_text()], ids=lambda p: p.stem
+)
+def test_the_shell_blocks_run(tmp_path, page):
+    add_a_users_files(tmp_path)
+    for excuse, language, text in BLOCK.findall(page.read_text()):
+        if language == "toml":
+            if named := re.match(r"# ([\w-]+\.toml)", text):
+                (tmp_path / named[1]).write_text(text)
+            continue
+        for arguments in commands_in(text):
+            parser().parse_args(arguments)
+        if excuse:
+            continue
+        assert not re.search(r"\b(git|ssh|dask|curl|scheduler)\b", text), (
+            "a test must not run this; excuse it"
+        )
+        add_graphs(tmp_path, normalised="--normalizer" not in text)
+        done = subprocess.run(
+            ["bash", "-c", BRIEFLY + THRESHOLD.sub("", text)],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHON": sys.executable},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, text + done.stderr
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_help_ends_in_an_example_that_parses(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        parser().parse_args([command, "--help"])
+    (example,) = commands_in(capsys.readouterr().out.rpartition("example: ")[2])
+    assert parser().parse_args(example).command == command
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
