@@ -18,6 +18,7 @@ from codegen.toolchain.runner import Runner, Status, compiled
 Progress = Callable[[int], Callable[[], None]]  # takes the number of steps, and gives what to call after each
 
 _PROBE_STEPS = 16
+_PROBED_WEIGHTS = 4_000_000  # in one sequence, so that a very large network gets shorter ones
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def check_runner(
     progress: Progress = lambda _: lambda: None,
     allowed: Tolerances = FOR_FLOAT32,
 ) -> list[Check]:
-    seeded = probes(policy, _PROBE_STEPS)
+    seeded = probes(policy, int(np.clip(_PROBED_WEIGHTS // max(1, policy.parameter_count), 3, _PROBE_STEPS)))
     usual, extreme = seeded[:, :USUAL_SEQUENCES], seeded[:, USUAL_SEQUENCES:]
     example = policy.example and policy.example.rounded(policy.network, np.float32)
     stepped = progress(_steps(seeded) + (_steps(example.observations) if example else 0))
