@@ -74,7 +74,6 @@ class Instruction:
     is_float: bool = False
     is_indexed: bool = False
     updates_base: bool = False
-    branches: bool = False
     loops: bool = False  # whether it branches back on a condition
 
     @property
@@ -142,7 +141,6 @@ def decode_thumb(code: bytes, address: int) -> Instruction:
         is_float=name.startswith("v"),
         is_indexed=any(m.index for m in memory),
         updates_base=raw.writeback,
-        branches=kind in (Kind.BRANCH, Kind.CALL) or "pc" in writes,
         loops=is_conditional and raw.operands[0].imm <= address,
     )
 
@@ -177,7 +175,6 @@ def decode_riscv(code: bytes, address: int) -> Instruction:
         kind,
         writes=frozenset(registers[:results]),
         operands=frozenset(registers if overwrites else registers[results:]),
-        branches=kind is Kind.BRANCH,
     )
 
 
