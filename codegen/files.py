@@ -41,7 +41,8 @@ def _write_draft(draft: Path, content: bytes, final: Path) -> None:
         raise OSError(errno.EEXIST, "it exists and is not a regular file")
     if final.exists() and not os.access(final, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
-    final.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # a file in the folder's place gets a clearer message below
+        final.parent.mkdir(parents=True, exist_ok=True)
     with draft.open("xb") as stream:
         if final.exists():
             shutil.copymode(final, draft)

@@ -1,5 +1,6 @@
 """Runs generated code on an emulated core, and faults where silicon would."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -233,7 +234,25 @@ class Emulator(Runner):
         hook = self.cpu.hook_add(kind, callback, None, *span)
         self.cpu.ctl_flush_tb()
         try:
-            yield
+            with self._interruptible():
+                yield
         finally:
             self.cpu.hook_del(hook)
             self.cpu.ctl_flush_tb()
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """Raised inside a hook, a KeyboardInterrupt would be lost. So Ctrl-C stops the core, and waits."""
+        received = []
+
+        def stop(number: int, _frame: object) -> None:
+            received.append(number)
+            self.cpu.emu_stop()
+
+        usual = signal.signal(signal.SIGINT, stop)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, usual)
+            if received:
+                signal.raise_signal(signal.SIGINT)

@@ -72,7 +72,7 @@ def test_another_file_needs_force_and_is_never_removed(tmp_path):
         ([GRU, "--name", "../policy"], "not a C identifier"),
         ([GRU, "--name", "int"], "keyword"),
         ([GRU, "--name", "stdint"], "reserved"),
-        ([GRU, "--out", "out/policy.h"], "cannot write"),
+        ([GRU, "--out", "out/policy.h"], "cannot write out/policy.h/policy.h: Not a directory"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, arguments, message):
@@ -85,6 +85,12 @@ def test_bad_input_gets_one_line_and_loses_nothing(tmp_path, arguments, message)
 @pytest.mark.parametrize("arguments", [[], ["export"], ["export", GRU, "--target", "z80"], ["fly", GRU]])
 def test_wrong_usage_exits_with_2(arguments):
     assert codegen_command(*arguments).returncode == 2
+
+
+def test_a_negative_number_is_no_option():
+    assert (
+        "clip to [-inf, -0.001]" in codegen_command("inspect", GRU, "--action-clip", "-inf", "-1e-3").stdout
+    )
 
 
 def test_inspect():

@@ -1,5 +1,8 @@
 """The emulator and the cost model, on hand-written assembly."""
 
+import signal
+from threading import Timer
+
 import numpy as np
 import pytest
 
@@ -31,6 +34,14 @@ def test_an_unaligned_single_load_is_allowed():
 def test_reading_past_the_observation_is_a_failure():
     with assembled("ldr r2, [r0, #32]") as core, pytest.raises(CodegenError, match="faulted"):
         core.step(np.zeros(8))
+
+
+def test_ctrl_c_stops_a_watched_core():
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with assembled("1: ldr r2, [r0]", "b 1b") as core, pytest.raises(KeyboardInterrupt):
+        Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        core.step(np.zeros(8))
+    assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
 
 
 def test_a_watched_load_in_an_it_block_does_not_skip_later_instructions():

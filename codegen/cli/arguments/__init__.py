@@ -1,8 +1,11 @@
 """The commands and their options. Nothing here imports NumPy, so that help comes at once."""
 
+import re
 from argparse import ArgumentParser
 
 from codegen.cli.arguments import bench, convert, evaluate, export, inspect, train, verify
+
+_NEGATIVE_NUMBER = re.compile(r"-(\.?\d|inf$)")  # argparse takes -1e-3 and -inf for options
 
 
 def parser() -> ArgumentParser:
@@ -22,5 +25,6 @@ def parser() -> ArgumentParser:
             epilog=f"example: codegen {name} {module.EXAMPLE}",
             allow_abbrev=False,
         )
+        command._negative_number_matcher = _NEGATIVE_NUMBER
         module.add_arguments(command)
     return root
