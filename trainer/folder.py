@@ -84,7 +84,9 @@ class RunFolder:
         contents = {self.metrics: table.getvalue().encode(), self.curve: curve.encode()}
         write_atomically(contents | {self.state: state.getvalue()})
 
-    def reopen(self, recipe: Recipe, chosen: dict[str, Any]) -> tuple[Recipe, dict[str, Any], Policy | None]:
+    def reopen(
+        self, recipe: Recipe, chosen: dict[str, Any], init: Policy | None
+    ) -> tuple[Recipe, dict[str, Any], Policy | None]:
         """The run's recipe, settings and first policy. Whatever the caller gives again must be the same.
 
         The environment comes from the caller, since its name can import code.
@@ -107,10 +109,13 @@ class RunFolder:
         ]
         if recipe.aircraft and aircraft_toml(recipe.aircraft) != (aircraft and aircraft_toml(aircraft)):
             changes.append("airframe was another")
+        first = codegen.load(self.init) if self.init.exists() else None
+        # A copy has no file, so its hash is that of its layers.
+        if init and replace(init).sha256 != (first and replace(first).sha256):
+            changes.append("first policy was another")
         if changes:
-            raise CodegenError(f"in {self.path} the {changes[0]}; to change it, start a new run with --init")
-        init = codegen.load(self.init) if self.init.exists() else None
-        return replace(recipe, aircraft=aircraft), settings | chosen, init
+            raise CodegenError(f"in {self.path} the {changes[0]}; a changed run needs another --out")
+        return replace(recipe, aircraft=aircraft), settings | chosen, first
 
     def restore(self, learner: Learner) -> Metrics:
         with at(self.state):

@@ -64,7 +64,7 @@ def train(
     if resume:
         if folder is None or not folder.state.exists():
             raise CodegenError(f"there is no run to resume in {out}")
-        recipe, chosen, policy = folder.reopen(recipe, chosen)
+        recipe, chosen, policy = folder.reopen(recipe, chosen, policy)
     elif folder and not force:
         folder.require_free()
     if policy is not None:

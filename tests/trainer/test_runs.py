@@ -55,6 +55,7 @@ def test_a_resumed_run_ends_bit_for_bit_as_an_unbroken_one(tmp_path, name, savin
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     resumed = trainer.train(environment, moved, resume=True, report=lambda _, row: reported.append(row))
     assert reported[0]["steps"] == 512
+    assert trainer.train(environment, moved, resume=True, **options).score == whole.score
     assert (resumed.policy.sha256, resumed.score) == (whole.policy.sha256, whole.score)
     np.testing.assert_array_equal(without_times(resumed.metrics), without_times(whole.metrics))
 
@@ -85,6 +86,7 @@ def test_an_earlier_run_is_replaced_only_on_request(tmp_path):
         ("quadrotor", PPO, "already holds"),
         ("quadrotor", {"resume": True, "seed": 5}, "seed was 0, not 5"),
         ("quadrotor", {"resume": True, "airframe": "racer"}, "airframe was another"),
+        ("quadrotor", {"resume": True, "init": raptor()}, "first policy was another"),
         ("quadrotor", {"force": True, "observation": "Luck"}, "cannot observe"),
         ("pendulum", {"resume": True}, "environment was quadrotor"),
     ]:

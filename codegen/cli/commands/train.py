@@ -2,6 +2,7 @@ import gc
 import re
 import shlex
 import sys
+import traceback
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from codegen.cli.reports import Row, print_table
 from codegen.errors import CodegenError
 from trainer.environments import Recipe
 from trainer.environments.quadrotor import Aircraft, load_aircraft
+from trainer.environments.recipe import BUILT_IN
 from trainer.evaluation import Score
 from trainer.folder import RunFolder
 from trainer.settings import SETTINGS, read_settings
@@ -23,6 +25,20 @@ _FIT_TO_FLY = 0.9
 
 def run(given: Namespace) -> None:
     gc.enable()
+    try:
+        _run(given)
+    except MemoryError:
+        raise CodegenError("out of memory; use fewer environments, or smaller networks or batches") from None
+    except Exception as error:
+        if isinstance(error, CodegenError) or given.environment in BUILT_IN:
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise CodegenError(
+            f"{given.environment} raised {error!r} at {place.filename}:{place.lineno}"
+        ) from None
+
+
+def _run(given: Namespace) -> None:
     chosen = read_settings(given.settings) if given.settings else {}
     chosen |= {name: value for name, value in vars(given).items() if name in SETTINGS}
     aircraft = load_aircraft(given.airframe) if given.airframe else None
