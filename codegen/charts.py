@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 20, 52, 44
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 36, 52, 44
 _MOST_POINTS = 2000
 
 

@@ -1,6 +1,7 @@
 """Airframe files: our TOML, and the JSON of RLtools' simulator."""
 
 import json
+import re
 from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
@@ -37,7 +38,8 @@ def load_aircraft(source: str | PathLike[str]) -> Aircraft:
         if not path.suffix and not path.exists():
             raise CodegenError(f"no such file, and the presets are {', '.join(PRESETS)}")
         text = read_text(path)
-        table = _from_l2f(text) if text.lstrip().startswith("{") else parse_toml(text)
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+        table = _from_l2f(text) if is_json else parse_toml(text)
         return _from_table({"name": path.stem} | table)
 
 
@@ -70,7 +72,7 @@ def _from_table(table: dict[str, Any]) -> Aircraft:
         require_known(name, {known.name: known for known in fields(Uncertainty)}, "uncertainty")
         uncertain[name] = checked_value(f"uncertainty.{name}, a share,", share, float, {"range": (0, 0.8)})
     measured = {name: _checked(name, value) for name, value in table.items()}
-    if not measured["name"].isprintable() or len(measured["name"]) > 80:
+    if not re.fullmatch(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,80}", measured["name"]):
         raise CodegenError("name must be one line of at most 80 characters")
     return estimated(measured, uncertain)
 

@@ -9,7 +9,7 @@ from trainer.environments.quadrotor.state import State
 from trainer.settings import Settings
 
 _LEAST_LIFT = 1.15  # in weights, so that no episode is lost from the start
-_PATH_ACCELERATION = np.array([[2.5], [2.5], [1.0]])  # the most, in m/s^2
+_PATH_ACCELERATION = np.array([[3.0], [3.0], [0.7]])  # the most, in m/s^2
 _PATH_FREQUENCY = (0.5, 2.5)  # rad/s
 
 
@@ -52,7 +52,7 @@ def draw_parameters(state: State, rng: np.random.Generator, aircraft: Aircraft, 
     state.delay[:] = rng.uniform(0, settings.delay * settings.control_hz, count)
     state.delay_weights[:] = delay_weights(state.delay[0], len(state.delay_weights))
     if settings.task == "track":
-        state.path_peak[:] = _PATH_ACCELERATION * rng.random(count) * rng.uniform(-1, 1, (3, count))
+        state.path_peak[:] = _PATH_ACCELERATION * rng.uniform(-1, 1, (3, count))
         state.path_phase[:] = rng.uniform(-np.pi, np.pi, (3, count))
         state.path_turn[:] = dt * rng.uniform(*_PATH_FREQUENCY, (3, count))
     state.drift[:] = state.wind

@@ -22,6 +22,7 @@ _MLP = {
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
 }
 _RECURRENT = {"steps": 3_000_000, "environments": 256, "hidden": (32,), "rollout_steps": 32, "batch": 1024}
+_TRACKING = {"reward_position": 2.0, "reward_alive": 3.0, "reward_tilt": 0.0, "steps": 4_000_000}
 _DISTILLED = {
     "algorithm": "distill",
     "network": "raptor",
@@ -47,7 +48,7 @@ _SAC = {
 def presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if chosen.get("algorithm") == "sac":
         return _SAC
-    result: dict[str, Any] = dict(_MLP)
+    result: dict[str, Any] = _MLP | (_TRACKING if chosen.get("task") == "track" else {})
     if chosen.get("algorithm", "distill" if chosen.get("family") else "ppo") == "distill":
         result |= _DISTILLED
     elif chosen.get("network", "mlp") != "mlp" or chosen.get("recurrent"):
