@@ -17,7 +17,7 @@ _FULL_RATE_INPUTS = 16
 
 
 class Learner(ABC):
-    """Its settings are the environment's."""
+    """Its settings are the environment's, and its first network is the actor."""
 
     saved: ClassVar[tuple[str, ...]] = ("steps", "optimisers", "networks", "reward_squares", "reward_batches")
     actor: Network
@@ -45,6 +45,7 @@ class Learner(ABC):
         """Collects some steps and learns from them. Returns the metrics."""
         for optimiser in self.optimisers:
             optimiser.rate = self.settings.learning_rate * (1 - self.progress)
+        self.optimisers[0].rate *= self.settings.actor_rate
         with np.errstate(all="ignore"):  # divergence is reported from its results
             metrics = self._iterate()
         return {"steps": self.steps, **self.episodes.statistics(), **metrics}

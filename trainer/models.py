@@ -32,8 +32,7 @@ def new_learner(environment: Environment, init: Policy | None = None) -> Learner
     layers = _actor(environment, rng) if init is None else trainable(init, environment)
     if settings.algorithm == "distill":
         student = Network(layers, std=STUDENT_STD, device=device)
-        if settings.symmetry and init is None:
-            _tie(environment, student, [])
+        _tie(environment, None if init else student, [])
         teacher = new_learner(Informed(environment))
         assert isinstance(teacher, PPO)
         return Distillation(environment, student, teacher, track=init is None)
@@ -41,8 +40,7 @@ def new_learner(environment: Environment, init: Policy | None = None) -> Learner
     if soft and actor.recurrent:
         raise CodegenError("SAC trains only feed-forward networks; use PPO for a recurrent one")
     critics = [Network(_critic(environment, rng), device=device) for _ in range(1 + soft)]
-    if settings.symmetry and init is None:
-        _tie(environment, actor, critics)
+    _tie(environment, None if init else actor, critics)
     if soft:
         return SAC(environment, actor, critics, track=init is None)
     return PPO(environment, actor, critics[0], track=init is None)
@@ -102,18 +100,18 @@ def _recurrent(rng: np.random.Generator, inputs: int, hidden: list[int], activat
     return [*layers, gru(rng, widths[-1], hidden[-1])]
 
 
-def _tie(environment: Environment, actor: Network, critics: list[Network]) -> None:
+def _tie(environment: Environment, actor: Network | None, critics: list[Network]) -> None:
     symmetries, soft = environment.symmetries, environment.settings.algorithm == "sac"
-    if not symmetries:
+    if not (symmetries and environment.settings.symmetry):
         return
     if environment.agents > 1 or not (environment.observation_scaling and environment.privileged_scaling):
         raise CodegenError("symmetries need one agent, and an environment that gives its own scalings")
-    if soft:
+    if actor and soft:
         spreads = [Mirror(each.action.order, np.abs(each.action.signs)) for each in symmetries]
         actor.tie(
             [(s.observation, Mirror.joined([s.action, m])) for s, m in zip(symmetries, spreads, strict=True)]
         )
-    else:
+    elif actor:
         actor.tie([(each.observation, each.action) for each in symmetries])
     for critic in critics:
         critic.tie(

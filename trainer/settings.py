@@ -42,6 +42,7 @@ class Settings:
     trim: bool = _setting("network", True, "shift the saved actor's output to hold the known equilibrium")
 
     learning_rate: float = _setting("learning", 4e-3, "Adam's step, which falls linearly to 0")
+    actor_rate: float = _setting("learning", 1.0, "the actor's share of that step")
     momentum: float = _setting("learning", 0.9, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)

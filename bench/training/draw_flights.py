@@ -1,11 +1,11 @@
-"""Prints the README's picture of the example's flights. Usage: python bench/training/draw_flights.py"""
+"""Prints the README's picture of the example's flights. Usage: python -m bench.training.draw_flights"""
 
 from pathlib import Path
 
 import numpy as np
-from l2f_fleet import Fleet, compiled
 
 import codegen
+from bench.training.l2f_fleet import Fleet, compiled
 from codegen.charts import line_chart
 
 FLIGHTS, STEPS = 16, 300

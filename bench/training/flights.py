@@ -1,6 +1,6 @@
 """Trains with the command, and flies the compiled headers in RLtools' own simulator, beside RAPTOR.
 
-Usage: python bench/training/flights.py [--seeds 10] [--airframe NAME] [OPTIONS OF codegen train]
+Usage: python -m bench.training.flights [--seeds 10] [--airframe NAME] [OPTIONS OF codegen train]
 Needs the test extra.
 """
 
@@ -14,9 +14,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from l2f_fleet import compiled, figure_eight, fly
 
 import codegen
+from bench.training.l2f_fleet import compiled, figure_eight, fly
 from codegen.model import Airframe, Policy
 from codegen.model.airframe import CRAZYFLIE, GRAVITY
 from trainer.environments.quadrotor import load_aircraft

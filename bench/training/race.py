@@ -1,6 +1,6 @@
 """CPU seconds to the first evaluation that passes, for our trainer and for RLtools, on one thread.
 
-Usage: python bench/training/race.py [--seeds 10] [RACE ...]
+Usage: python -m bench.training.race [--seeds 10] [RACE ...]
 Needs the test extra, and Debian's g++ and libopenblas-dev. One judge scores both, outside their times.
 """
 

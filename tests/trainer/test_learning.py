@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 import codegen
 import trainer
 from bench.training.l2f_fleet import compiled, fly
+from bench.training.pendulums import gymnasium_return
 from codegen import CodegenError
 from codegen.model import Clip, Policy, Rescale, SampleAndSquash, Sequential, TD3Sampling
 from codegen.model.airframe import CRAZYFLIE
@@ -19,15 +19,6 @@ from tests.support.tasks import Recall, Team
 from trainer.settings import read_settings
 
 REORDERED = "Position.LinearVelocity.OrientationRotationMatrix.AngularVelocity.ActionHistory(1)"
-
-
-def gymnasium_return(policy):
-    pendulums, act = gymnasium.make_vec("Pendulum-v1", 50), compiled(policy)(50)
-    observations, total = pendulums.reset(seed=0)[0], 0
-    for _ in range(200):
-        observations, rewards, *_ = pendulums.step(act(observations))
-        total += rewards.mean()
-    return total
 
 
 @pytest.mark.parametrize("options", [{"seed": 0}, {"seed": 1}, {"algorithm": "sac"}])

@@ -34,11 +34,14 @@ _DISTILLED = {
     "initial_std": 0.6,
 }
 _SAC = {
-    "steps": 300_000,
-    "environments": 64,
+    "steps": 2_000_000,
+    "environments": 256,
     "hidden": (64,),
-    "critic_hidden": (128, 64),
-    "learning_rate": 0.005,
+    "critic_hidden": (128, 32),
+    "learning_rate": 0.008,
+    "momentum": 0.8,
+    "updates": 2,
+    "target_rate": 0.1,
     "discount": 0.985,
     "step_limit": 300,
     "random_steps": 4096,
