@@ -7,6 +7,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 import codegen
 from tests.support.builds import failures, running
 from tests.support.policies import ROOT
@@ -58,3 +60,10 @@ def test_the_python_in_the_docs_runs(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, check=True)
     assert (tmp_path / "out" / "hover.hpp").is_file()
+
+
+@pytest.mark.parametrize(("page", "run"), [("trainer.md", "pendulum"), ("quadrotor.md", "gentle")])
+def test_the_python_about_the_trainer_runs(tmp_path, page, run):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, check=True)
+    assert codegen.load(tmp_path / "runs" / run / "checkpoint.h5").bounded
