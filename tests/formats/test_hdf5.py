@@ -174,7 +174,7 @@ def test_a_file_that_is_no_checkpoint_is_refused(tmp_path, content, message):
         codegen.load(tmp_path / "bad.h5")
 
 
-@given(policies(widest=6))
+@given(policies(widest=9))
 def test_any_policy_survives_saving(tmp_path_factory, policy):
     path, observations = tmp_path_factory.mktemp("saved") / "policy.h5", probes(policy, 3)
     codegen.save(policy, path)
@@ -182,7 +182,8 @@ def test_any_policy_survives_saving(tmp_path_factory, policy):
 
 
 def test_the_example_in_a_saved_file_is_the_actors_alone(tmp_path):
-    policy = codegen.load(DATA / "version_1.h5")
+    policy = replace(codegen.load(DATA / "version_1.h5"), observation_clip=None, example=None)
+    policy = replace(policy, example=Example.drawn(policy.network, 4, 2, np.float32))
     codegen.save(policy, tmp_path / "saved.h5")
     with h5py.File(tmp_path / "saved.h5", "r+") as file:
         del file["policy_codegen"]

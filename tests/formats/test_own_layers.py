@@ -3,24 +3,15 @@
 from dataclasses import replace
 
 import h5py
-import numpy as np
 import pytest
-from hypothesis import given
 
 import codegen
 from codegen import CodegenError
-from codegen.model import Clip, Policy, Sequential
-from tests.support.policies import DATA, Seeded, policies, raptor_shaped
+from codegen.model import Policy, Sequential
+from tests.support.policies import DATA, raptor_shaped
 
 FIRST, *REST = raptor_shaped().actor.layers
 RAPTOR_WITH_ELU = Policy(Sequential([replace(FIRST, activation="ELU"), *REST]))
-
-
-@given(policies(widest=9))
-def test_any_policy_survives_hdf5_exactly(tmp_path_factory, policy):
-    path, observations = tmp_path_factory.getbasetemp() / "any.h5", Seeded().values(4, 2, policy.input_size)
-    codegen.save(policy, path)
-    assert np.array_equal(codegen.load(path).run(observations), policy.run(observations))
 
 
 def test_px4_and_rltools_get_no_file_with_such_a_layer(tmp_path):
@@ -39,14 +30,6 @@ def test_rltools_finds_no_weights_in_such_an_hdf5_file(tmp_path):
         file.move("policy_codegen/actor", "actor")
     with pytest.raises(CodegenError, match="unknown activation 'ELU'"):  # RLtools might mean other maths
         codegen.load(tmp_path / "policy.h5")
-
-
-def test_rltools_finds_no_weights_behind_an_observation_clip(tmp_path):
-    codegen.save(
-        replace(raptor_shaped(), observation_clip=Clip(-np.ones(22), np.ones(22))), tmp_path / "a.h5"
-    )
-    with h5py.File(tmp_path / "a.h5") as file:
-        assert not file["actor"].keys()
 
 
 @pytest.mark.parametrize(
