@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from codegen.errors import CodegenError
+from codegen.errors import CodegenError, quoted
 from codegen.firmware import Firmware
 from codegen.firmware.adapter import Adapter, Request, adapt
 from codegen.firmware.meaning import explained
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
+from codegen.model.policy import UNFINISHED
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
 from codegen.outputs import STOCK_PX4_TAR, replace_outputs
 from codegen.persist_code.c import c_files
@@ -50,6 +51,11 @@ def export(
     The last four say what the policy's numbers mean, where its checkpoint does not.
     """
     check_name(name)
+    if firmware is not None and policy.name.startswith(UNFINISHED) and not force:
+        raise CodegenError(
+            f"its training never finished ({quoted(policy.name)}), so it is not fit for firmware;"
+            " finish it with `codegen train ... --resume`, or give --force"
+        )
     meaning = observation, action, policy_hz, airframe
     policy = explained(policy, *meaning)
     folder, lowered, adapter, stale = Path(out), None, Adapter(None), []

@@ -14,6 +14,10 @@ from codegen.targets import Target
 Row = tuple[str, str]
 
 
+def name_row(policy: Policy) -> Row:
+    return "Checkpoint", comment(policy.name) or "unnamed"
+
+
 def layer_rows(policy: Policy) -> Iterator[Row]:
     return (("Layers", f"{leaf.label}: {leaf}") for leaf in labelled_leaves(policy))
 
@@ -74,10 +78,7 @@ def size_rows(lowered: Lowered) -> list[Row]:
     return [
         ("Kernels", f"{kernels}{reason}"),
         ("Error", f"{lowered.error:.1e} at most on a sample, against the float64 reference"),
-        (
-            "Tolerance",
-            allowed,
-        ),
+        ("Tolerance", allowed),
         ("Flash", f"{flash}{program.constant_bytes:,} bytes of weights and tables"),
         ("RAM", f"{program.ram_bytes:,} bytes"),
     ]

@@ -17,6 +17,8 @@ from codegen.model.containers import Sequential, widest
 from codegen.model.layers import Activate, Activated, Clip, Layer, LayerNorm, Rescale, Standardize
 from codegen.model.recurrent import GRU, LSTM
 
+UNFINISHED = "UNFINISHED"  # starts the name of a policy whose training was stopped or diverged
+
 
 class ExampleMismatch(CodegenError):
     pass

@@ -68,6 +68,7 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
         (small(), {"action": "thrust_moments"}, "--action contradicts"),
         (small(airframe=X500), {"airframe": CRAZYFLIE}, "--airframe contradicts"),
         (small(), {"format": "rltools"}, "leave out"),
+        (small(name="UNFINISHED at step 0: quadrotor"), {"firmware": "cmake"}, "never finished.*--resume"),
         (PENDULUM, {}, "drives 4 rotors"),
         (small(airframe=X500), {"firmware": "crazyflie"}, "'x500', of 2 kg .* no Crazyflie"),
         (
@@ -89,6 +90,12 @@ def test_refusals(tmp_path, policy, options, message):
     with pytest.raises(codegen.CodegenError, match=message):
         codegen.export(policy, tmp_path, **{"firmware": "generic"} | options)
     assert not names(tmp_path)
+
+
+def test_an_unfinished_policy_takes_force_and_is_named_first(tmp_path):
+    codegen.save(small(name="UNFINISHED at step 9: quadrotor"), tmp_path / "a.h5")
+    done = codegen_command("export", "a.h5", "--firmware", "generic", "--force", cwd=tmp_path)
+    assert done.returncode == 0 and "UNFINISHED at step 9" in done.stdout.splitlines()[0]
 
 
 def test_a_sigmoid_that_is_scaled_to_the_flight_layers_range_is_taken(tmp_path):

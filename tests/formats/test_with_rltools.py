@@ -39,14 +39,14 @@ def test_current_rltools_trades_files_with_us(tmp_path, name):
     for file in files:
         codegen.save(policy, tmp_path / file)
         assert np.abs(replay(tmp_path, file)[0] - expected).max() < 1e-6
+    if writes_code:
+        theirs = codegen.load(tmp_path / "written_by_rltools.h")
+        assert np.abs(theirs.run(policy.example.observations).ravel() - expected).max() < 1e-6
     if HAS_HDF5:
         clip = Clip(-np.ones(policy.input_size), np.ones(policy.input_size))
         codegen.save(replace(policy, observation_clip=clip, example=None), tmp_path / "clipped.h5")
         with pytest.raises(subprocess.CalledProcessError):  # rather than run it without the clip
             replay(tmp_path, "clipped.h5")
-    if writes_code:
-        theirs = codegen.load(tmp_path / "written_by_rltools.h")
-        assert np.abs(theirs.run(policy.example.observations).ravel() - expected).max() < 1e-6
 
 
 @pytest.mark.parametrize("name", NAMES)

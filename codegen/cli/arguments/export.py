@@ -37,5 +37,9 @@ def add_arguments(command: ArgumentParser) -> None:
         default="current",
         help="the RLtools release that checkpoint.h is for (default: current)",
     )
-    command.add_argument("--force", action="store_true", help="replace files that codegen did not write")
+    command.add_argument(
+        "--force",
+        action="store_true",
+        help="replace files that codegen did not write; with --firmware, also take an unfinished policy",
+    )
     add_meaning(command, airframe="the aircraft that it was trained for")

@@ -10,6 +10,7 @@ from codegen.cli.reports import (
     example_row,
     included_rows,
     layer_rows,
+    name_row,
     print_table,
     size_rows,
 )
@@ -56,6 +57,7 @@ def _airframe(source: str) -> Airframe:
 def _report(policy: Policy, result: Export, name: str) -> None:
     flight = result.adapter.flight
     rows = [
+        name_row(policy),
         *layer_rows(policy),
         *included_rows(policy),
         example_row(policy),

@@ -9,6 +9,7 @@ from codegen.cli.reports import (
     example_row,
     included_rows,
     layer_rows,
+    name_row,
     print_json,
     print_table,
     size_rows,
@@ -63,7 +64,7 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
     layout = [f"{part.span:8}{comment(part.name)}".strip() for part in observation_layout(policy)]
     print_table(
         [
-            ("Checkpoint", comment(policy.name) or "unnamed"),
+            name_row(policy),
             ("SHA-256", policy.sha256),
             *layer_rows(policy),
             *included_rows(policy),
