@@ -19,9 +19,9 @@
  *   18..21   ActionHistory(1)
  * Action: 4 floats, rotor_speeds
  *
- * Weights: 32-bit integers, as accurate as floats. Right shifts of negative integers must keep the sign, as in gcc and clang.
+ * Weights: 32-bit integers, as accurate as floats.
  * Kernels: plain C, and assembly for a Cortex-M with DSP and an FPU, such as an M4F, M7 or M33.
- * Needs:   C99 or C++11. No heap, no libm and no mutable global.
+ * Needs:   C99 or C++11, and a >> that keeps the sign, as in gcc and clang. No heap and no libm.
  *
  * Usage:
  *   #include "policy.h"
