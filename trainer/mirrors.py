@@ -30,6 +30,10 @@ class Mirror(NamedTuple):
         order = np.concatenate([part.order + first for part, first in zip(parts, firsts, strict=False)])
         return cls(order, np.concatenate([part.signs for part in parts]))
 
+    def unsigned(self) -> "Mirror":
+        """For sizes, such as a spread, which change places but not signs."""
+        return Mirror(self.order, np.abs(self.signs))
+
     def outer(self, columns: "Mirror") -> "Mirror":
         """The mirror of a flattened matrix whose rows follow this one."""
         order = self.order[:, None] * len(columns.order) + columns.order

@@ -65,13 +65,10 @@ def _actor(environment: Environment, rng: np.random.Generator) -> Layer:
         widths = [inputs, *settings.hidden, len(biases)]
         body = [mlp(rng, widths, activation, output_gain=_CALM, std=None if soft else std)]
     else:
-        hidden, activation = (
-            ([RAPTOR_WIDTH], "RELU") if settings.network == "raptor" else (settings.hidden, activation)
-        )
-        body = [
-            *_recurrent(rng, inputs, list(hidden), activation),
-            dense(rng, hidden[-1], len(biases), gain=_CALM),
-        ]
+        hidden = list(settings.hidden)
+        if settings.network == "raptor":
+            hidden, activation = [RAPTOR_WIDTH], "RELU"
+        body = [*_recurrent(rng, inputs, hidden, activation), dense(rng, hidden[-1], len(biases), gain=_CALM)]
     layers = Sequential([environment.observation_scaling or standardize(inputs), *body])
     *others, last = (leaf for leaf, _ in layers.leaves())
     assert isinstance(last, Dense)
@@ -106,14 +103,12 @@ def _tie(environment: Environment, actor: Network | None, critics: list[Network]
         return
     if environment.agents > 1 or not (environment.observation_scaling and environment.privileged_scaling):
         raise CodegenError("symmetries need one agent, and an environment that gives its own scalings")
-    if actor and soft:
-        spreads = [Mirror(each.action.order, np.abs(each.action.signs)) for each in symmetries]
-        actor.tie(
-            [(s.observation, Mirror.joined([s.action, m])) for s, m in zip(symmetries, spreads, strict=True)]
-        )
-    elif actor:
-        actor.tie([(each.observation, each.action) for each in symmetries])
+    acting, valuing = [], []
+    for observation, privileged, action in symmetries:
+        # SAC's actor also gives log-stds, and its critics also take the action.
+        acting.append((observation, Mirror.joined([action, action.unsigned()]) if soft else action))
+        valuing.append((Mirror.joined([privileged, action]) if soft else privileged, _VALUE))
+    if actor:
+        actor.tie(acting)
     for critic in critics:
-        critic.tie(
-            [(Mirror.joined([each.privileged, each.action][: 1 + soft]), _VALUE) for each in symmetries]
-        )
+        critic.tie(valuing)

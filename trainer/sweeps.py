@@ -64,12 +64,9 @@ def sweep(
 
 
 def _rank(run: Run) -> tuple[bool, float, float, int]:
-    score = run.score
-    return (
-        (True, 0, 0, run.seed)
-        if score is None
-        else (False, -(score.success or 0), -score.mean_return, run.seed)
-    )
+    if run.score is None:
+        return True, 0, 0, run.seed
+    return False, -(run.score.success or 0), -run.score.mean_return, run.seed
 
 
 def _client(scheduler: str) -> Any:

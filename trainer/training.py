@@ -28,7 +28,7 @@ from trainer.snapshots import restore, snapshot
 
 SAVE_SECONDS = 2.0
 WORK_PER_SAVE = 20  # in its own durations, should a save be slow
-_EVALUATION_SEED = 2**63  # no run has it, and all are compared on the same episodes
+_EVALUATION_SEED = 2**63 - 1  # all runs are compared on the same episodes
 
 Source = str | PathLike[str]
 Report = Callable[[Settings, dict[str, float]], None]
@@ -84,9 +84,8 @@ def train(
 
 
 def _fresh(recipe: Recipe, trained_on: Environment) -> Environment:
-    settings = replace(trained_on.settings, environments=trained_on.evaluation_episodes)
-    object.__setattr__(settings, "seed", _EVALUATION_SEED)
-    return recipe.build(settings)
+    count = trained_on.evaluation_episodes
+    return recipe.build(replace(trained_on.settings, environments=count, seed=_EVALUATION_SEED))
 
 
 def _iterate(

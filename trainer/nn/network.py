@@ -156,7 +156,7 @@ class Network:
                     after = output if index == last else Mirror.swapping(stage.layer.output_size, number)
                     parts += stage.mirrors(before, after).values()
                     before = after
-            parts += [Mirror(output.order, np.abs(output.signs))] * (len(self.log_std) > 0)
+            parts += [output.unsigned()] * (len(self.log_std) > 0)
             order, signs = Mirror.joined(parts)
             values, places = on_host(self.parameters), np.arange(len(order))
             values = np.where(places <= order, values, signs * values[order]) * (

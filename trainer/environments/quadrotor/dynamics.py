@@ -41,7 +41,7 @@ def mixing(airframe: Airframe) -> Array:
 
 class Dynamics:
     def __init__(self, airframe: Airframe, dt: float, device: Device, count: int) -> None:
-        self._dt, self._curve = dt, airframe.thrust_curve.tolist()
+        self._curve = airframe.thrust_curve.tolist()
         self._mixing, self._rotation = device.put(mixing(airframe)), device.put(ROTATION)
         stages, whole = _attitude_matrices(airframe.inertia, dt)
         self._stages, self._whole = [device.put(stage) for stage in stages], device.put(whole)
