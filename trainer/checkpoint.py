@@ -7,6 +7,7 @@ import numpy as np
 from codegen.model import Dense, Example, Layer, Policy, Rescale, Sequential, Standardize
 from codegen.model.algebra import fold_forward
 from codegen.model.containers import cast
+from codegen.model.policy import UNFINISHED
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment
 from trainer.episodes import Episodes, action_ends
@@ -44,7 +45,7 @@ def policy_of(learner: Learner, observations: Array) -> Policy:
         Example(on_host(observations).swapaxes(1, 2), actions),
         action_clip=clip if np.isfinite([clip.low, clip.high]).any() else None,
         action_scale=rescale if (rescale.scale != 1).any() or rescale.offset.any() else None,
-        name=name if learner.finished else f"UNFINISHED at step {learner.steps}: {name}",
+        name=name if learner.finished else f"{UNFINISHED} at step {learner.steps}: {name}",
         meta=json.dumps({"environment": about}),
         control_hz=environment.control_hz,
         action_meaning=environment.action_meaning,

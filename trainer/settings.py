@@ -82,7 +82,7 @@ class Settings:
     reward_alive: float = _setting("quadrotor", 2.0, "earned by each step that does not fail")
     reward_position: float = _setting("quadrotor", 1.1, "the cost of a metre of error")
     reward_velocity: float = _setting("quadrotor", 0.15, "the cost of 1 m/s of error")
-    reward_tilt: float = _setting("quadrotor", 0.1, "the cost of the sine of half the tilt")
+    reward_tilt: float = _setting("quadrotor", 0.3, "the cost of the sine of half the tilt")
     reward_yaw: float = _setting("quadrotor", 0.6, "the cost of the sine of half the yaw error")
     reward_rates: float = _setting("quadrotor", 0.03, "the cost of 1 rad/s")
     reward_jitter: float = _setting("quadrotor", 0.0, "the cost of a unit change of the action")

@@ -55,6 +55,7 @@ def report(name: str, seconds: str, policy: Policy, frames: list[Airframe]) -> N
 def main() -> None:
     parser = ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--airframe", default="crazyflie")
     given, options = parser.parse_known_args()
     aircraft = load_aircraft(given.airframe)
@@ -62,7 +63,7 @@ def main() -> None:
     print("| policy | seconds | success | final error | stressed: near | jitter | 10 s eight | 5.5 s eight |")
     raptor = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
     report("RAPTOR", "", codegen.load(raptor), frames)
-    for seed in range(given.seeds):
+    for seed in range(given.first, given.first + given.seeds):
         with TemporaryDirectory() as out:
             command = ["train", "quadrotor", "--airframe", given.airframe, "--seed", str(seed), "--out", out]
             began = time.perf_counter()

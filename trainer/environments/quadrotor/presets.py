@@ -6,8 +6,8 @@ from typing import Any
 _MLP = {
     "steps": 2_600_000,
     "environments": 512,
-    "step_limit": 300,  # shorter than a judged episode, for more of the hard starts
-    "hidden": (64,),
+    "step_limit": 250,  # shorter than a judged episode, for more of the hard starts
+    "hidden": (128,),  # with half as many, one seed in six recovers badly from large tilts
     "critic_hidden": (128, 32),
     "learning_rate": 0.01,
     "momentum": 0.8,
@@ -18,7 +18,7 @@ _MLP = {
     "rollout_steps": 16,
     "epochs": 1,
     "clip": 0.3,
-    "smoothness": 0.15,
+    "smoothness": 0.16,
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
 }
 _RECURRENT = {"steps": 3_000_000, "environments": 256, "hidden": (32,), "rollout_steps": 32, "batch": 1024}
