@@ -54,7 +54,10 @@ class Environment(ABC):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        """Settings that suit this task better than the defaults, given those that the user chose."""
+        """Settings that suit this task better than the defaults, given those that the user chose.
+
+        `chosen` also has the `aircraft`, if one was given, and whether a loaded actor is `recurrent`.
+        """
         return {}
 
     def step(self, actions: Array) -> Outcome:

@@ -60,7 +60,7 @@ class Recipe:
         `recurrent` is for an actor that comes from a file, and so is not described by the settings.
         """
         chosen = {name: checked(name, value) for name, value in chosen.items()}
-        hints = chosen | {"family": bool(self.aircraft and self.aircraft.family), "recurrent": recurrent}
+        hints = chosen | {"aircraft": self.aircraft, "recurrent": recurrent}
         settings = Settings(**self.kind.presets(hints) | chosen)
         for name in sorted(chosen.keys() - self.applicable(settings.algorithm)):
             scope = SETTINGS[name].metadata["scope"]

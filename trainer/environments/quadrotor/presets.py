@@ -22,6 +22,8 @@ _MLP = {
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
 }
 _RECURRENT = {"steps": 3_000_000, "environments": 256, "hidden": (32,), "rollout_steps": 32, "batch": 1024}
+# Strong motors reach the speed limit sooner, so their starts need more practice.
+_STRONG = {"steps": 2_800_000, "step_limit": 160, "reward_velocity": 0.3, "smoothness": 0.19}
 _TRACKING = {"reward_position": 2.0, "reward_alive": 3.0, "reward_tilt": 0.0, "steps": 4_000_000}
 _DISTILLED = {
     "algorithm": "distill",
@@ -51,11 +53,14 @@ _SAC = {
 def presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     if chosen.get("algorithm") == "sac":
         return _SAC
+    aircraft = chosen.get("aircraft")
     result: dict[str, Any] = _MLP | (_TRACKING if chosen.get("task") == "track" else {})
-    if chosen.get("algorithm", "distill" if chosen.get("family") else "ppo") == "distill":
+    if chosen.get("algorithm", "distill" if aircraft and aircraft.family else "ppo") == "distill":
         result |= _DISTILLED
     elif chosen.get("network", "mlp") != "mlp" or chosen.get("recurrent"):
         result |= _RECURRENT
+    elif chosen.get("task") != "track" and aircraft and aircraft.airframe.thrust_to_weight > 2:
+        result |= _STRONG
     # More environments make larger minibatches, and not more of them.
     result["batch"] = max(
         result["batch"] * chosen.get("environments", 0) // result["environments"], result["batch"]
