@@ -52,6 +52,11 @@ class RunFolder:
         for file in reversed(self.files):
             file.unlink(missing_ok=True)
 
+    def clear_unless_saved(self) -> None:
+        """A run that ends before its first save cannot be resumed, so it must not block a new one."""
+        if not self.state.exists():
+            self.clear()
+
     def begin(self, recipe: Recipe, settings: Settings, init: Policy | None, *, force: bool) -> None:
         """Keeps copies of what the run starts from, so that resuming opens nothing outside the folder."""
         try:

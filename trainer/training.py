@@ -79,6 +79,8 @@ def train(
         metrics: Metrics = folder.restore(learner) if folder and resume else []
         if folder and not resume:
             folder.begin(recipe, settings, policy, force=force)
+            if not force:  # after a forced start, the folder may hold the only copy of `init`
+                stack.callback(folder.clear_unless_saved)
         trained = _iterate(learner, metrics, observations, folder, report)
         return Result(trained, score(learner.deployed(), spare), settings, metrics)
 

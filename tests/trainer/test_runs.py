@@ -97,6 +97,16 @@ def test_an_earlier_run_is_replaced_only_on_request(tmp_path):
     assert (tmp_path / "notes.txt").exists() and not (tmp_path / "airframe.toml").exists()
 
 
+def test_a_run_that_cannot_save_at_all_does_not_block_the_next(tmp_path, monkeypatch):
+    def full_disk(policy, path):
+        raise CodegenError("No space left on device")
+
+    with monkeypatch.context() as patched, pytest.raises(CodegenError, match="No space"):
+        patched.setattr(codegen, "save", full_disk)
+        trainer.train("pendulum", tmp_path, **PPO)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_missing_or_damaged_state_is_named(tmp_path):
     with pytest.raises(CodegenError, match="no run to resume"):
         trainer.train("pendulum", tmp_path, resume=True)
