@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from codegen.model import Dense, Example, Layer, Policy, Rescale, Sequential, Standardize
-from codegen.model.algebra import fold_forward
+from codegen.model import Dense, Example, Layer, Policy, Sequential, Standardize
+from codegen.model.algebra import as_rescale, fold_forward
 from codegen.model.containers import cast
 from codegen.model.policy import UNFINISHED
 from trainer.arrays import Array, on_host
@@ -44,7 +44,7 @@ def policy_of(learner: Learner, observations: Array) -> Policy:
         _without_normaliser(layers) if settings.network == "raptor" else layers,
         Example(on_host(observations).swapaxes(1, 2), actions),
         action_clip=clip if np.isfinite([clip.low, clip.high]).any() else None,
-        action_scale=rescale if (rescale.scale != 1).any() or rescale.offset.any() else None,
+        action_scale=None if rescale.is_identity else rescale,
         name=name if learner.finished else f"{UNFINISHED} at step {learner.steps}: {name}",
         meta=json.dumps({"environment": about}),
         control_hz=environment.control_hz,
@@ -57,6 +57,5 @@ def _without_normaliser(layers: Layer) -> Layer:
     """PX4 has three layers compiled in, so the first takes the normaliser's place too."""
     match layers:
         case Sequential(layers=(Standardize() as scaling, Dense() as first, *others)):
-            before = Rescale(scaling.factor, -scaling.mean.astype(np.float64) * scaling.factor)
-            return cast(Sequential([fold_forward(before, first), *others]), np.float32)
+            return cast(Sequential([fold_forward(as_rescale(scaling), first), *others]), np.float32)
     return layers

@@ -11,7 +11,6 @@ import numpy as np
 
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment, Outcome
-from trainer.episodes import action_ends
 from trainer.learner import Learner
 from trainer.nn import Network
 from trainer.ppo import PPO
@@ -52,13 +51,10 @@ class Distillation(Learner):
     saved = (*Learner.saved, "teacher", "runner", "environment")
 
     def __init__(self, environment: Environment, actor: Network, teacher: PPO, *, track: bool = True) -> None:
-        super().__init__(environment, [actor])
-        self.actor, self.teacher = actor, teacher
-        self._tracks_actor = track and environment.observation_scaling is None
+        super().__init__(environment, [actor], track)
+        self.teacher = teacher
         self.runner = Runner(environment, actor, teacher.actor, _SEQUENCE_STEPS)
         self.episodes = self.runner.episodes = teacher.episodes
-        clip = action_ends(environment)[0]
-        self._low, self._high = (environment.device.put(bound[:, None]) for bound in (clip.low, clip.high))
 
     def _iterate(self) -> dict[str, float]:
         if self.teacher.finished:
@@ -75,8 +71,7 @@ class Distillation(Learner):
         self.steps += data.rewards.size
         if self._tracks_actor:
             actor.track(data.observations)
-        wanted = np.stack([self.teacher.actor.step(step) for step in data.privileged[:-1]])
-        wanted = np.minimum(np.maximum(wanted, self._low), self._high)
+        wanted = self._clipped(np.stack([self.teacher.actor.step(step) for step in data.privileged[:-1]]))
         width = max(_SEQUENCES, self.environment.count // 8)
         for left in range(0, self.environment.count, width):
             columns = slice(left, left + width)

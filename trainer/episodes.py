@@ -33,7 +33,7 @@ class Episodes:
         device, count = environment.device, environment.count
         rescale = action_ends(environment)[1]
         self._scale, self._offset = (device.put(array[:, None]) for array in (rescale.scale, rescale.offset))
-        self._scaled = (rescale.scale != 1).any() or rescale.offset.any()
+        self._scaled = not rescale.is_identity
         # Of each running episode: 1, its return, its length, and the steps that it was docked.
         self.running, self.totals = device.zeros(4, count), device.zeros(3, count)
         self.running[0] = 1

@@ -9,7 +9,7 @@ import numpy as np
 from trainer.arrays import Array, on_host
 from trainer.deployed import Deployed
 from trainer.environments import Environment
-from trainer.episodes import Episodes
+from trainer.episodes import Episodes, action_ends
 from trainer.nn import Network
 from trainer.optimisers import Adam
 
@@ -20,11 +20,14 @@ class Learner(ABC):
     """Its settings are the environment's, and its first network is the actor."""
 
     saved: ClassVar[tuple[str, ...]] = ("steps", "optimisers", "networks", "reward_squares", "reward_batches")
-    actor: Network
     episodes: Episodes
 
-    def __init__(self, environment: Environment, networks: list[Network]) -> None:
+    def __init__(self, environment: Environment, networks: list[Network], track: bool) -> None:
+        """With `track`, the actor's statistics follow the observations, unless the environment gives them."""
         self.environment, self.settings, self.networks = environment, environment.settings, networks
+        self.actor, clip = networks[0], action_ends(environment)[0]
+        self._tracks_actor = track and environment.observation_scaling is None
+        self._low, self._high = (environment.device.put(bound[:, None]) for bound in (clip.low, clip.high))
         options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
         self.optimisers = [
             Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks
@@ -52,6 +55,10 @@ class Learner(ABC):
 
     @abstractmethod
     def _iterate(self) -> dict[str, float]: ...
+
+    def _clipped(self, actions: Array) -> Array:
+        result: Array = np.minimum(np.maximum(actions, self._low), self._high)
+        return result
 
     def deployed(self) -> Deployed:
         return Deployed(self.actor, self.environment)

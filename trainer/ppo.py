@@ -7,7 +7,6 @@ import numpy as np
 
 from trainer.arrays import CPU, Array, on_host
 from trainer.environments import Environment
-from trainer.episodes import action_ends
 from trainer.learner import Learner
 from trainer.nn import Network
 from trainer.runner import Dataset, Runner, log_probabilities, log_std_column
@@ -23,10 +22,8 @@ class PPO(Learner):
     def __init__(
         self, environment: Environment, actor: Network, critic: Network, *, track: bool = True
     ) -> None:
-        """With `track`, the actor's statistics follow the observations, unless the environment gives them."""
-        super().__init__(environment, [actor, critic])
-        self.actor, self.critic, settings = actor, critic, self.settings
-        self._tracks_actor = track and environment.observation_scaling is None
+        super().__init__(environment, [actor, critic], track)
+        self.critic, settings = critic, self.settings
         self.runner = Runner(
             environment,
             actor,
@@ -35,8 +32,7 @@ class PPO(Learner):
             step_limit=settings.step_limit,
             truncate_rollouts=settings.truncate_rollouts,
         )
-        self.episodes, clip = self.runner.episodes, action_ends(environment)[0]
-        self._bounds = [environment.device.put(bound[:, None]) for bound in (clip.low, clip.high)]
+        self.episodes = self.runner.episodes
 
     def _iterate(self) -> dict[str, float]:
         settings, runner = self.settings, self.runner
@@ -116,8 +112,7 @@ class PPO(Learner):
         actor.log_std_gradient += d_log_std.reshape(-1, len(actor.log_std)).sum(0)
         d_means = weighted * precision
         if self.settings.saturation:  # far past a bound, no exploration comes back to teach the mean
-            past = means - np.minimum(np.maximum(means, self._bounds[0]), self._bounds[1])
-            d_means += past * (self.settings.saturation / gains.size)
+            d_means += (means - self._clipped(means)) * (self.settings.saturation / gains.size)
         if self.settings.smoothness:
             d_means += self._d_roughness[steps, :, columns] * (self.settings.smoothness / gains.size)
         actor.backward(d_means)

@@ -48,9 +48,8 @@ class SAC(Learner):
     def __init__(
         self, environment: Environment, actor: Network, critics: list[Network], *, track: bool = True
     ) -> None:
-        super().__init__(environment, [actor, *critics])
-        self.actor, self.critics, self.targets = actor, critics, [critic.copy() for critic in critics]
-        self._tracks_actor = track and environment.observation_scaling is None
+        super().__init__(environment, [actor, *critics], track)
+        self.critics, self.targets = critics, [critic.copy() for critic in critics]
         self.episodes = Episodes(environment, self.settings.step_limit)
         self.replay = Replay(environment)
         self.log_temperature = environment.device.put([math.log(self.settings.temperature)])

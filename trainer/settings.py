@@ -1,7 +1,6 @@
 """Every setting of a run. Nothing here imports NumPy, because the command's help is made from it."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
@@ -150,6 +149,8 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    import tomllib  # only here, since every command starts by importing this file
+
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

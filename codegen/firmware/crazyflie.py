@@ -6,7 +6,7 @@ from codegen.errors import CodegenError, quoted
 from codegen.firmware.adapter import Adapter, Request, corners
 from codegen.firmware.flight import plan_flight
 from codegen.model import Airframe
-from codegen.model.airframe import CRAZYFLIE
+from codegen.model.airframe import CRAZYFLIE, arm_length
 
 _STABILIZER_HZ = 1000
 # From the lightest Crazyflie 2.x to a brushless one with its largest payload.
@@ -30,7 +30,7 @@ def adapt(request: Request) -> Adapter:
 
 def _motor_order(airframe: Airframe) -> list[int]:
     """The policy's rotors for M1 to M4, if the airframe can be a Crazyflie at all."""
-    arm = float(np.linalg.norm(airframe.rotor_positions, axis=1).mean())
+    arm = arm_length(airframe.rotor_positions)
     trained = f"the policy was trained for {quoted(airframe.name)}"
     if not (_MASSES[0] <= airframe.mass <= _MASSES[1] and _ARMS[0] <= arm <= _ARMS[1]):
         raise CodegenError(

@@ -138,8 +138,7 @@ def _mixer(wrench: Wrench, airframe: Airframe | None) -> Floats:
             "thrust and moments become rotor speeds only for a known aircraft, and the checkpoint names none;"
             " give --airframe"
         )
-    x, y = airframe.rotor_positions.T
-    effects = np.array([np.ones(ROTORS), y, -x, airframe.torque_constant * airframe.rotor_directions])
+    effects = airframe.rotor_effects
     _, linear, square = airframe.thrust_curve
     if np.linalg.matrix_rank(effects, rtol=1e-6) < ROTORS or linear + 2 * square <= 0:
         raise CodegenError(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from codegen.errors import CodegenError, at
 from codegen.formats.normalizers import read_normalizer
 from codegen.model import Clip, Example, Layer, Policy, Rescale, Sequential, Standardize
-from codegen.model.algebra import clip_then_scale
+from codegen.model.algebra import as_rescale, clip_then_scale
 from codegen.model.arrays import Floats, checked
 
 
@@ -72,9 +72,8 @@ def _each(values: ArrayLike, size: int, bounds: bool = False) -> Floats:
 def _normalised(policy: Policy, standardize: Standardize, limit: float) -> Policy:
     """The clips move in front of the normaliser. The example's observations become raw ones."""
     size, spread = policy.input_size, 1 / standardize.precision
-    before = [Rescale(standardize.precision, -standardize.mean * standardize.precision)]
     limited = [Clip(np.full(size, -limit), np.full(size, limit))] if limit < np.inf else []
-    clip, _ = clip_then_scale([*before, *limited, *policy.before.values()])
+    clip, _ = clip_then_scale([as_rescale(standardize), *limited, *policy.before.values()])
     layers = policy.actor.layers if type(policy.actor) is Sequential else [policy.actor]
     example = policy.example
     if example is not None:

@@ -57,7 +57,7 @@ def _narrowed(layer: Kind) -> Kind:
 
 def _append(done: list[Layer], layer: Layer) -> None:
     match done[-1] if done else None, layer:
-        case _, Rescale(scale=scale, offset=offset) if (scale == 1).all() and not offset.any():
+        case _, Rescale(is_identity=True):
             pass
         case Rescale() as first, Rescale() as second:
             done.pop()

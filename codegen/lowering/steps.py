@@ -21,7 +21,7 @@ from codegen.model import (
     Standardize,
     TD3Sampling,
 )
-from codegen.model.algebra import chained, clip_after, fold_backward, fold_forward
+from codegen.model.algebra import as_rescale, chained, clip_after, fold_backward, fold_forward
 
 
 class Step(NamedTuple):
@@ -64,8 +64,7 @@ def _simplified(layer: Layer) -> Iterator[Layer]:
     size = layer.output_size
     match layer:
         case Standardize():
-            factor = layer.factor.astype(np.float64)
-            yield Rescale(factor, -layer.mean * factor)
+            yield as_rescale(layer)
         case TD3Sampling():
             yield Clip(-np.ones(size), np.ones(size))
         case Dense(activation=Activation.SIGMOID):

@@ -48,6 +48,16 @@ class Airframe:
     def thrust_to_weight(self) -> float:
         return ROTORS * self.max_thrust / (self.mass * GRAVITY)
 
+    @property
+    def rotor_effects(self) -> Floats:
+        """From each rotor's newtons to the total thrust, and the moments about x, y and z."""
+        x, y = self.rotor_positions.T
+        return np.array([np.ones(ROTORS), y, -x, self.torque_constant * self.rotor_directions])
+
+
+def arm_length(rotor_positions: Floats) -> float:
+    return float(np.hypot(*rotor_positions.T).mean())
+
 
 # As identified for RLtools' "Learning to Fly" simulator.
 CRAZYFLIE = Airframe(

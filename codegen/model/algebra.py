@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from codegen.model.arrays import FLOAT32_MAX
-from codegen.model.layers import Clip, Dense, Layer, Rescale
+from codegen.model.layers import Clip, Dense, Layer, Rescale, Standardize
 from codegen.model.recurrent import GRU, LSTM
+
+
+def as_rescale(standardize: Standardize) -> Rescale:
+    factor = standardize.factor.astype(np.float64)
+    return Rescale(factor, -standardize.mean * factor)
 
 
 def fold_forward(before: Rescale, layer: Dense | GRU | LSTM) -> Dense | GRU | LSTM:

@@ -239,6 +239,10 @@ class Rescale(Layer):
         return f"scale by {_summary(self.scale)}, add {_summary(self.offset)}"
 
     @property
+    def is_identity(self) -> bool:
+        return bool((self.scale == 1).all() and not self.offset.any())
+
+    @property
     def input_size(self) -> int:
         return len(self.scale)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe
+from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe, arm_length
 from trainer.arrays import Array
 from trainer.environments.quadrotor.dynamics import mixing
 
@@ -48,10 +48,6 @@ def hover_speeds(airframe: Airframe) -> Array:
     curve = np.maximum.accumulate(np.polyval(airframe.thrust_curve[::-1], speeds))
     result: Array = np.interp(np.linalg.solve(mixing(airframe), [GRAVITY, 0, 0, 0]), curve, speeds)
     return result
-
-
-def arm_length(positions: Array) -> float:
-    return float(np.hypot(*positions.T).mean())
 
 
 def estimated(measured: dict[str, Any], uncertain: dict[str, float]) -> Aircraft:

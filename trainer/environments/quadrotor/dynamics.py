@@ -33,9 +33,7 @@ def lag_left(share: Array) -> Array:
 
 def mixing(airframe: Airframe) -> Array:
     """From the rotors' thrusts to the lift and the three angular accelerations."""
-    x, y = airframe.rotor_positions.T
-    wrench = np.stack([np.ones(4), y, -x, airframe.torque_constant * airframe.rotor_directions])
-    result: Array = wrench / np.array([airframe.mass, *airframe.inertia])[:, None]
+    result: Array = airframe.rotor_effects / np.array([airframe.mass, *airframe.inertia])[:, None]
     return result
 
 
