@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from codegen.errors import CodegenError
-from codegen.firmware import Firmware
-from codegen.firmware.adapter import Adapter, Request, adapt
-from codegen.firmware.meaning import explained
+from codegen.flight.adapters import Firmware
+from codegen.flight.adapters.adapter import Adapter, Request, adapt
+from codegen.flight.meaning import explained
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
 from codegen.model.policy import require_policy

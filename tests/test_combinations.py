@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import codegen
 from codegen import CodegenError
-from codegen.firmware import Firmware
-from codegen.formats.layout import unknown_to_rltools
+from codegen.flight.adapters import Firmware
+from codegen.formats.rltools.layout import unknown_to_rltools
 from codegen.lowering.tolerances import tolerances
 from codegen.model import Example, MultiAgent, Policy, Sequential
 from codegen.model.accuracy import compare

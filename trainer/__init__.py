@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from trainer.settings import Settings
 
 if TYPE_CHECKING:
-    from trainer.sweeps import sweep
-    from trainer.training import train
+    from trainer.runs.sweeps import sweep
+    from trainer.runs.training import train
 
 __all__ = ["Settings", "sweep", "train"]
 
 # Imported on first use, so that `codegen --help` does not wait for NumPy.
-_HOMES = {"sweep": "sweeps", "train": "training"}
+_HOMES = {"sweep": "runs.sweeps", "train": "runs.training"}
 
 
 def __getattr__(name: str) -> object:

@@ -8,16 +8,16 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.model import Dense, Layer, MultiAgent, Policy, Sequential, Standardize
 from codegen.model.containers import with_leaves
+from trainer.algorithms.distillation import STUDENT_STD, Distillation, Informed
+from trainer.algorithms.learner import Learner
+from trainer.algorithms.ppo import PPO
+from trainer.algorithms.sac import SAC
 from trainer.arrays import CPU
-from trainer.distillation import STUDENT_STD, Distillation, Informed
 from trainer.environments import Environment
 from trainer.episodes import action_ends
-from trainer.fine_tuning import trainable
-from trainer.learner import Learner
 from trainer.mirrors import Mirror
 from trainer.nn import Network, dense, gru, mlp, standardize
-from trainer.ppo import PPO
-from trainer.sac import SAC
+from trainer.runs.fine_tuning import trainable
 
 RAPTOR_WIDTH = 16
 _CALM = 0.05  # the output layer's gain, so that a new policy starts near the resting action

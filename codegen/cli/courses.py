@@ -9,15 +9,15 @@ from codegen.cli.loading import given_airframe
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
 from codegen.evaluation.course import Course
-from codegen.firmware.flight import plan_flight
-from codegen.firmware.meaning import explained
+from codegen.flight.layer import plan_flight
+from codegen.flight.meaning import explained
 from codegen.model import Policy
 from codegen.model.airframe import CRAZYFLIE, ROTORS
 from codegen.model.closed_loop import require_fit
 from codegen.persist_code.rendering import comment
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.environments.quadrotor import Aircraft
-from trainer.evaluation import started, trial_flights
+from trainer.runs.evaluation import started, trial_flights
 
 _USUAL_HZ = 100.0
 _EPISODES, _GYMNASIUM_EPISODES = 1000, 32

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.firmware.flight import Flight
+from codegen.flight.layer import Flight
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.arrays import Floats

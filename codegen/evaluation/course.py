@@ -12,7 +12,7 @@ from codegen.evaluation import margins
 from codegen.evaluation.controllers import Library
 from codegen.evaluation.episodes import run_episodes
 from codegen.evaluation.results import Evaluation
-from codegen.firmware.flight import Flight
+from codegen.flight.layer import Flight
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.closed_loop import Environment

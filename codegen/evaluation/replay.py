@@ -5,7 +5,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.evaluation.controllers import Flags, Library
 from codegen.evaluation.flight_log import FlightLog
-from codegen.firmware.meaning import drives_rotors
+from codegen.flight.meaning import drives_rotors
 from codegen.lowering.tolerances import INT16
 from codegen.model import Policy
 from codegen.toolchain.verify import Check

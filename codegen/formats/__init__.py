@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
-from codegen.formats import hdf5, header, onnx, pickles, sb3, tar
+from codegen.formats import onnx, pickles, sb3
 from codegen.formats.additions import Additions, Source
-from codegen.formats.read_policy import Choices, read_policy
 from codegen.formats.reading import ZIP_SIGNATURE, gunzipped, read_file
-from codegen.formats.write_policy import policy_tree
+from codegen.formats.rltools import hdf5, header, tar
+from codegen.formats.rltools.read_policy import Choices, read_policy
+from codegen.formats.rltools.write_policy import policy_tree
 from codegen.model import Policy
 from codegen.model.policy import require_policy
 from codegen.options import Gates, chosen

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.formats.folding import folded, stored_type
+from codegen.formats.rltools.folding import folded, stored_type
 from codegen.model import MLP, Example, Layer, MultiAgent, Policy, Sequential
 from codegen.model.observation import environment
 from codegen.options import RLtoolsLayout

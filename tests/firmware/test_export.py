@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import codegen
-from codegen.firmware import Firmware
+from codegen.flight.adapters import Firmware
 from codegen.model import Clip, Policy, Rescale
 from codegen.model.airframe import CRAZYFLIE
 from codegen.options import RAPTOR_OBSERVATION

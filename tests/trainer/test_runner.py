@@ -5,9 +5,9 @@ from codegen.model import Dense, Sequential
 from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
 from trainer import Settings
+from trainer.algorithms.runner import Runner
 from trainer.models import new_learner
 from trainer.nn import Network
-from trainer.runner import Runner
 
 TEN_TIMES_THE_AGE = Dense(np.array([[10.0, 0]]), np.zeros(1))
 

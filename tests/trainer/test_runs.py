@@ -12,8 +12,8 @@ import trainer
 from codegen import CodegenError
 from tests.support.policies import ROOT, raptor
 from tests.support.tasks import Brief, Fragile, Recall
-from trainer import training
 from trainer.environments.quadrotor.aircraft_files import aircraft_toml, load_aircraft
+from trainer.runs import training
 from trainer.settings import read_settings
 
 TINY = {"environments": 8, "hidden": (8,), "critic_hidden": (8,), "batch": 32, "steps": 640}

@@ -11,7 +11,7 @@ import trainer
 from codegen import CodegenError
 from tests.support.policies import ROOT
 from tests.support.tasks import Brief, Team
-from trainer import sweeps
+from trainer.runs import sweeps
 
 FRAGILE = "tests.support.tasks:Fragile"
 

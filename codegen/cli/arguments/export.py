@@ -5,7 +5,7 @@ from codegen.cli.arguments.common import add_allow_unfinished, values
 from codegen.cli.arguments.meaning import add_meaning
 from codegen.cli.arguments.source import add_source
 from codegen.cli.arguments.tuning import add_tuning
-from codegen.firmware import Firmware
+from codegen.flight.adapters import Firmware
 from codegen.options import Format, RLtoolsLayout
 
 PURPOSE = "check a policy, and write it as a C and a C++ header"

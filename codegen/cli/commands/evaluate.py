@@ -12,7 +12,7 @@ from codegen.evaluation.course import evaluate
 from codegen.evaluation.margins import SURVIVING
 from codegen.evaluation.report import report_html
 from codegen.evaluation.results import THRESHOLDS, Evaluation
-from codegen.firmware.meaning import explained
+from codegen.flight.meaning import explained
 from codegen.lowering import lower
 from codegen.model import Policy
 from codegen.outputs import replace_outputs, require_replaceable

@@ -16,7 +16,7 @@ from codegen.cli.reports import (
 )
 from codegen.errors import at
 from codegen.exporting import Export
-from codegen.firmware.flight import Flight
+from codegen.flight.layer import Flight
 from codegen.model import Policy
 from codegen.model.observation import observation_layout
 from codegen.persist_code.c import naming
@@ -68,7 +68,7 @@ def _report(policy: Policy, result: Export, name: str) -> None:
     if readme := next((path for path in result.files if path.name == "README.md"), None):
         print(f"\n{readme} says how to build it.")
         return
-    template = "firmware/flight/usage.c" if flight else "c/usage.c" if result.lowered else "rltools/usage.cpp"
+    template = "flight/usage.c" if flight else "c/usage.c" if result.lowered else "rltools/usage.cpp"
     usage = render(template, **naming(name))
     print(f"\nIn your firmware:\n\n{textwrap.indent(usage, '    ')}", end="")
 

@@ -12,11 +12,11 @@ from codegen.errors import CodegenError
 from codegen.model.closed_loop import Score
 from trainer.environments.faults import naming_faults
 from trainer.environments.quadrotor import Aircraft
-from trainer.folder import RunFolder
-from trainer.inputs import Inputs
+from trainer.runs.folder import RunFolder
+from trainer.runs.inputs import Inputs
+from trainer.runs.sweeps import Run, sweep
+from trainer.runs.training import train
 from trainer.settings import SETTINGS, read_settings
-from trainer.sweeps import Run, sweep
-from trainer.training import train
 
 _FIT_TO_FLY = 0.9
 

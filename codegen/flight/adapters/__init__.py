@@ -1,0 +1,13 @@
+"""One adapter for each firmware. Nothing here imports NumPy, for the command's help."""
+
+from enum import StrEnum
+
+
+class Firmware(StrEnum):
+    """Each has a module of the same name, with an `adapt` function."""
+
+    GENERIC = "generic"
+    CRAZYFLIE = "crazyflie"
+    PX4 = "px4"
+    ARDUINO = "arduino"
+    CMAKE = "cmake"

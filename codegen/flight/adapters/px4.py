@@ -1,0 +1,54 @@
+"""An external PX4 module and, where stock PX4 can fly the policy, the tar for its SD card."""
+
+import hashlib
+
+import numpy as np
+
+from codegen.errors import CodegenError
+from codegen.flight.adapters.adapter import Adapter, Request, corners
+from codegen.flight.layer import Flight, plan_flight
+from codegen.formats.rltools import tar
+from codegen.model.airframe import CRAZYFLIE
+
+# What mc_raptor has compiled in.
+_LAYERS = [("dense relu", 22, 16), ("gru", 16, 16), ("dense identity", 16, 4)]
+_INPUTS = [("position", 0), ("rotation", 0), ("velocity", 0), ("rates", 0), ("actions", 0)]
+_HZ = 100
+
+
+def adapt(request: Request) -> Adapter:
+    request.refuse_names("px4 raptor nn_control pos_control att_control rate_control")
+    flight = plan_flight(request.policy)
+    airframe = request.policy.airframe or CRAZYFLIE  # only for RLtools' order and spin of the rotors
+    corners(airframe)
+    try:
+        stock, notes = _stock_tar(flight), []
+    except CodegenError as reason:
+        stock, notes = None, [("Left out", f"policy.tar for stock PX4: {reason}")]
+    module = f"mc_{request.name}"
+    files = {
+        "src/CMakeLists.txt": "px4/modules.txt",
+        f"src/modules/{module}/CMakeLists.txt": "px4/CMakeLists.txt",
+        f"src/modules/{module}/{module}.cpp": "px4/module.cpp",
+        "README.md": "px4/README.md",
+    }
+    tar_sha256 = stock and hashlib.sha256(stock).hexdigest()
+    texts = request.rendered(files, flight, module=module, airframe=airframe, tar_sha256=tar_sha256)
+    return Adapter(flight, texts, stock_px4_tar=stock, notes=notes)
+
+
+def _stock_tar(flight: Flight) -> bytes:
+    """Stock PX4 takes only the weights from it, and would fly them wrongly if anything else differed."""
+    airframe = flight.airframe or CRAZYFLIE
+    layers = [(str(leaf), leaf.input_size, leaf.output_size) for leaf, _ in flight.policy.actor.leaves()]
+    same = {
+        "shape": layers == _LAYERS,
+        "observation": [(term.quantity, term.delay) for term in flight.inputs] == _INPUTS,
+        "rate": flight.hz == _HZ,
+        "action meaning": flight.wrench is None,
+        "rotor layout": corners(airframe) == [0, 1, 2, 3]
+        and (np.sign(airframe.rotor_directions) == CRAZYFLIE.rotor_directions).all(),
+    }
+    if differences := [what for what, equal in same.items() if not equal]:
+        raise CodegenError(f"the policy differs from RAPTOR in {' and '.join(differences)}")
+    return tar.write(flight.policy)

@@ -1,0 +1,1 @@
+"""RLtools' containers, to and from one tree."""

@@ -1,0 +1,70 @@
+"""What the learning algorithms share."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from trainer.algorithms.deployed import Deployed
+from trainer.arrays import Array, on_host
+from trainer.environments import Environment
+from trainer.episodes import Episodes, action_ends
+from trainer.nn import Network
+from trainer.optimisers import Adam
+
+_FULL_RATE_INPUTS = 16
+
+
+class Learner(ABC):
+    """Its settings are the environment's, and its first network is the actor."""
+
+    saved: ClassVar[tuple[str, ...]] = ("steps", "optimisers", "networks", "reward_squares", "reward_batches")
+    episodes: Episodes
+
+    def __init__(self, environment: Environment, networks: list[Network], track: bool) -> None:
+        """With `track`, the actor's statistics follow the observations, unless the environment gives them."""
+        self.environment, self.settings, self.networks = environment, environment.settings, networks
+        self.actor, clip = networks[0], action_ends(environment)[0]
+        self._tracks_actor = track and environment.observation_scaling is None
+        self._low, self._high = (environment.device.put(bound[:, None]) for bound in (clip.low, clip.high))
+        options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
+        self.optimisers = [
+            Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks
+        ]
+        for optimiser in self.optimisers:
+            optimiser.shares = optimiser.network.step_shares(_FULL_RATE_INPUTS)
+        self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0
+
+    @property
+    def progress(self) -> float:
+        return min(self.steps / self.settings.steps, 1)
+
+    @property
+    def finished(self) -> bool:
+        return self.progress == 1
+
+    def iterate(self) -> dict[str, float]:
+        """Collects some steps and learns from them. Returns the metrics."""
+        for optimiser in self.optimisers:
+            optimiser.rate = self.settings.learning_rate * (1 - self.progress)
+        self.optimisers[0].rate *= self.settings.actor_rate
+        with np.errstate(all="ignore"):  # divergence is reported from its results
+            metrics = self._iterate()
+        return {"steps": self.steps, **self.episodes.statistics(), **metrics}
+
+    @abstractmethod
+    def _iterate(self) -> dict[str, float]: ...
+
+    def _clipped(self, actions: Array) -> Array:
+        result: Array = np.minimum(np.maximum(actions, self._low), self._high)
+        return result
+
+    def deployed(self) -> Deployed:
+        return Deployed(self.actor, self.environment)
+
+    def usual_reward(self, rewards: Array) -> float:
+        """The root mean square of all rewards so far. In this unit, one set of settings suits any task."""
+        self.reward_batches += 1
+        self.reward_squares += float(on_host((rewards.astype(np.float64) ** 2).mean()))
+        return math.sqrt(self.reward_squares / self.reward_batches) or 1.0

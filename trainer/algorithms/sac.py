@@ -1,0 +1,156 @@
+"""Soft actor-critic: a replay buffer, twin critics, and a temperature that tunes itself."""
+
+import math
+
+import numpy as np
+
+from trainer.algorithms.learner import Learner
+from trainer.arrays import Array, on_host
+from trainer.environments import Environment
+from trainer.episodes import Episodes
+from trainer.nn import Network
+
+_LOG_STD_RANGE = (-20, 2)  # RLtools' and the paper's
+_STEPS_PER_ITERATION = 8
+
+
+class Replay:
+    """Transitions as rows, since a random row is one cache line or two and a random column is many."""
+
+    saved = ("rows", "added")
+
+    def __init__(self, environment: Environment) -> None:
+        settings, count = environment.settings, environment.count
+        observed, privileged = len(environment.observe()), len(environment.observe_privileged())
+        sizes = [observed, privileged, len(environment.action_low), 1, 1, observed, privileged]
+        ends = np.cumsum(sizes).tolist()
+        self._parts = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
+        self._capacity = math.ceil(min(settings.replay_size, settings.steps) / count) * count
+        self.rows, self.added = environment.device.zeros(self._capacity, ends[-1]), 0
+
+    def add(self, *parts: Array) -> None:
+        columns = np.concatenate(parts)
+        first = self.added % self._capacity
+        self.rows[first : first + columns.shape[1]] = columns.T
+        self.added += columns.shape[1]
+
+    def sample(self, rng: np.random.Generator, size: int) -> list[Array]:
+        chosen = rng.integers(0, min(self.added, self._capacity), size)
+        columns = self.rows.take(chosen, 0).T.copy()
+        return [columns[None, part] for part in self._parts]
+
+
+class SAC(Learner):
+    """The actor gives each agent's means, then its log-stds. Critics see privileged inputs and the action."""
+
+    saved = (*Learner.saved, "episodes", "replay", "targets", "log_temperature", "reward_scale")
+
+    def __init__(
+        self, environment: Environment, actor: Network, critics: list[Network], *, track: bool = True
+    ) -> None:
+        super().__init__(environment, [actor, *critics], track)
+        self.critics, self.targets = critics, [critic.copy() for critic in critics]
+        self.episodes = Episodes(environment, self.settings.step_limit)
+        self.replay = Replay(environment)
+        self.log_temperature = environment.device.put([math.log(self.settings.temperature)])
+        self.reward_scale = 0.0  # set when learning starts
+
+    def _iterate(self) -> dict[str, float]:
+        settings = self.settings
+        rng = self.environment.device.generator(settings.seed, 4, self.steps)
+        rewards = []
+        for _ in range(_STEPS_PER_ITERATION):
+            rewards.append(self._collect(rng))
+            if self.steps >= settings.random_steps:
+                if not self.reward_scale:
+                    self._calibrate(rng)
+                for _ in range(settings.updates):
+                    self._update(rng)
+        metrics = {"reward": np.stack(rewards).mean(), "temperature": np.exp(self.log_temperature[0])}
+        return {name: float(on_host(value)) for name, value in metrics.items()}
+
+    def _collect(self, rng: np.random.Generator) -> Array:
+        environment = self.environment
+        observed, privileged = environment.observe().copy(), environment.observe_privileged().copy()
+        if self.reward_scale:
+            actions = self._sample(self.actor.evaluate(observed[None]), rng)[0][0]
+        else:
+            actions = 2 * rng.random((len(environment.action_low), environment.count), dtype=np.float32) - 1
+        rewards, terminated, _ = self.episodes.step(actions)
+        reached = environment.observe().copy(), environment.observe_privileged()
+        self.replay.add(observed, privileged, actions, rewards[None], ~terminated[None], *reached)
+        self.episodes.restart()
+        self.steps += environment.count
+        return rewards.copy()
+
+    def _calibrate(self, rng: np.random.Generator) -> None:
+        """Takes the scales of the rewards and the inputs from the random steps, and keeps them."""
+        observed, privileged, actions, rewards, *_ = self.replay.sample(rng, 4096)
+        self.reward_scale = 1 / self.usual_reward(rewards)
+        if self._tracks_actor:
+            self.actor.track(observed)
+        if self.environment.privileged_scaling is None:
+            for critic in (*self.critics, *self.targets):
+                critic.track(np.concatenate([privileged, actions], 1))
+
+    def _sample(self, outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Squashed actions, their log-probabilities, and how far the noise moved them before the squash."""
+        means, log_std = self._halves(outputs)
+        log_std = np.minimum(np.maximum(log_std, _LOG_STD_RANGE[0]), _LOG_STD_RANGE[1])
+        noise = rng.standard_normal(means.shape, dtype=np.float32)
+        spread = noise * np.exp(log_std)
+        actions = np.tanh(means + spread)
+        surprise = 0.5 * noise * noise + log_std + np.log(1.000001 - actions * actions)
+        shape = (1, -1, outputs.shape[-1])
+        log_probabilities = -(surprise + math.log(2 * math.pi) / 2).reshape(shape).sum(1, keepdims=True)
+        return actions.reshape(shape), log_probabilities, spread.reshape(shape)
+
+    def _halves(self, outputs: Array) -> Array:
+        return outputs.reshape(self.environment.agents, 2, -1, outputs.shape[-1]).swapaxes(0, 1)
+
+    def _update(self, rng: np.random.Generator) -> None:
+        settings, size = self.settings, self.settings.batch
+        observed, privileged, taken, rewards, going, *reached = self.replay.sample(rng, size)
+        # Values are in units of a usual reward that goes on for ever.
+        horizon = 1 - settings.discount
+        temperature = horizon * np.exp(self.log_temperature)
+
+        actions, log_probabilities, _ = self._sample(self.actor.evaluate(reached[0]), rng)
+        inputs = np.concatenate([reached[1], actions], 1)
+        following = np.minimum(*(target.evaluate(inputs) for target in self.targets))
+        following -= temperature * log_probabilities
+        wanted = horizon * self.reward_scale * rewards + settings.discount * going * following
+        inputs = np.concatenate([privileged, taken], 1)
+        for critic, target, optimiser in zip(self.critics, self.targets, self.optimisers[1:], strict=True):
+            critic.backward((critic.forward(inputs) - wanted) / size)
+            optimiser.step()
+            target.parameters += settings.target_rate * (critic.parameters - target.parameters)
+
+        self._improve_actor(observed, privileged, temperature, rng)
+
+    def _improve_actor(
+        self, observed: Array, privileged: Array, temperature: Array, rng: np.random.Generator
+    ) -> None:
+        """Lowers temperature * log-probability - min(Q)."""
+        size = observed.shape[-1]
+        outputs = self.actor.forward(observed)
+        actions, log_probabilities, spread = self._sample(outputs, rng)
+        inputs = np.concatenate([privileged, actions], 1)
+        first, second = (critic.forward(inputs) for critic in self.critics)
+        slopes = []
+        for critic, lower in zip(self.critics, (first <= second, first > second), strict=True):
+            slope = critic.backward(lower, to_input=True, to_parameters=False)
+            assert slope is not None
+            slopes.append(slope[:, privileged.shape[1] :])
+        d_sums = 2 * temperature * actions - (slopes[0] + slopes[1]) * (1 - actions * actions)
+        d_means, d_log_std = self._halves(d_outputs := np.empty_like(outputs))
+        log_std = self._halves(outputs)[1]
+        inside = (log_std > _LOG_STD_RANGE[0]) & (log_std < _LOG_STD_RANGE[1])
+        d_means[...] = d_sums.reshape(d_means.shape)
+        d_log_std[...] = (d_sums * spread - temperature).reshape(d_means.shape) * inside
+        self.actor.backward(d_outputs / size)
+        self.optimisers[0].step()
+
+        # The temperature rises while the entropy is under -1 for each action, and falls while it is over.
+        shortfall = log_probabilities.mean() / actions.shape[1] - 1
+        self.log_temperature += self.optimisers[0].rate * np.tanh(shortfall)

@@ -1,0 +1,1 @@
+"""A run from start to finish: its inputs, its folder, its checkpoint, and sweeps of many."""
