@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import cycle
 
 import pytest
 
 import codegen
 from tests.support.builds import failures, running
+from tests.support.command import codegen_command
 from tests.support.policies import ROOT
 
 EXAMPLE = ROOT / "examples" / "hover.h5"
@@ -18,6 +20,12 @@ EXAMPLE = ROOT / "examples" / "hover.h5"
 
 def contents(folder):
     return {path.name: path.read_text() for path in folder.iterdir()}
+
+
+def exports_the_example(folder, **variables):
+    done = codegen_command("export", EXAMPLE, cwd=folder, env=os.environ | variables)
+    assert done.returncode == 0, done.stderr
+    return contents(folder / "out") == contents(ROOT / "out" / "example")
 
 
 def test_the_example_output_is_current_and_runs(tmp_path):
@@ -48,11 +56,20 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     ):
         for path in [*(ROOT / folder).rglob("*.py"), *(ROOT / folder).rglob("*.jinja")]:
             assert (site / packaged / path.relative_to(ROOT / folder)).is_file()
-    command = [sys.executable, "-m", "codegen", "export", EXAMPLE]
-    subprocess.run(
-        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True, capture_output=True
-    )
-    assert contents(tmp_path / "out") == contents(ROOT / "out" / "example")
+    assert exports_the_example(tmp_path, PYTHONPATH=str(site))
+    # In a clone, Python takes the clone's package before the installed one.
+    assert exports_the_example(source, PYTHONPATH=str(site))
+
+
+def test_a_damaged_or_foreign_template_cache_stops_no_export(tmp_path):
+    assert exports_the_example(tmp_path, TMPDIR=str(tmp_path))
+    (cache,) = tmp_path.glob("_jinja2-cache-*")
+    for length, entry in zip(cycle((0, 5, 16, 20, 40, 200)), cache.iterdir()):
+        entry.write_bytes(entry.read_bytes()[:length])
+    assert exports_the_example(tmp_path, TMPDIR=str(tmp_path))
+    shutil.rmtree(cache)
+    cache.touch()  # Jinja refuses this as it does a folder of another owner
+    assert exports_the_example(tmp_path, TMPDIR=str(tmp_path))
 
 
 def test_the_python_in_the_docs_runs(tmp_path):
