@@ -89,4 +89,6 @@ def at_best_flags(peer: str, policy: Policy, target: Target) -> Figures:
     """The best that any of the flags gives, in each figure."""
     with TemporaryDirectory() as folder:
         sources = PEERS[peer](policy, Path(folder))
-        return Figures(*map(min, *(built(sources, policy, target, flags, Path(folder)) for flags in FLAGS)))
+        return Figures(
+            *map(min, *(built(sources, policy, target, flags, Path(folder)) for flags in FLAGS), strict=True)
+        )

@@ -39,7 +39,11 @@ def ours(policy: Policy, target: Target, precision: str) -> Figures:
         result = codegen.export(policy, folder, format="c", target=target.name, precision=precision)
         header = result.files[0].read_text()
     compiler = gcc(target, "-nostdlib", "-lgcc")
-    return Figures(*map(max, *(measure(policy, header, target, compiler, flags) for flags in ("-Os", "-O2"))))
+    return Figures(
+        *map(
+            max, *(measure(policy, header, target, compiler, flags) for flags in ("-Os", "-O2")), strict=True
+        )
+    )
 
 
 def compare(case: tuple[str, str]) -> Rows:

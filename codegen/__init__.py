@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CodegenError", "Policy", "export", "load", "save", "save_code", "save_code_split"]
 
-# Imported on first use, so that `codegen --help` does not wait for NumPy.
+# Imported on first use, so that the command can limit NumPy's threads before they start.
 _HOMES = {
     "Policy": "model",
     "export": "exporting",

@@ -3,7 +3,10 @@ from contextlib import contextmanager
 
 
 class CodegenError(Exception):
-    """A refusal. The message names the cause and, where there is one, the remedy."""
+    """A refusal. The message names the cause and, where there is one, the remedy.
+
+    Keywords stand in backticks, as `force=True` or `gru='fast'`. The command shows them as options.
+    """
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def export(
     require_policy(policy)
     check_name(name)
     if Path(out).suffix in (".h", ".hpp", ".c") and not Path(out).is_dir():
-        raise CodegenError(f"--out takes a folder, not {out}; the files in it are named by --name")
+        raise CodegenError(f"`out` takes a folder, not {out}; the files in it are named by `name`")
     if not isinstance(airframe, Airframe | None):
         raise CodegenError(
             "give airframe an Airframe, as from trainer.environments.quadrotor.load_aircraft(NAME).airframe"
@@ -67,14 +67,14 @@ def export(
     if chosen(Format, format) is Format.RLTOOLS:
         if split or name != "policy" or firmware:
             raise CodegenError(
-                "RLtools' checkpoint.h is one file with fixed names; leave out --split, --name and --firmware"
+                "RLtools' checkpoint.h is one file with fixed names; leave out `split`, `name` and `firmware`"
             )
         if precision != DEFAULT_PRECISION or tolerance:
-            raise CodegenError("RLtools' checkpoint.h holds floats; leave out --precision and --tolerance")
+            raise CodegenError("RLtools' checkpoint.h holds floats; leave out `precision` and `tolerance`")
         texts = rltools_files(policy, chosen(RLtoolsLayout, rltools_layout))
     else:
         if rltools_layout != RLtoolsLayout.CURRENT:
-            raise CodegenError("--rltools-layout is for RLtools' checkpoint.h; give --format rltools too")
+            raise CodegenError("`rltools_layout` is for RLtools' checkpoint.h; give `format='rltools'` too")
         if firmware is not None:
             adapter = adapt(chosen(Firmware, firmware), Request(policy, name, split, any(meaning)))
         lowered = lower(policy, target_named(target), precision, tolerance)

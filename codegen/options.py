@@ -1,11 +1,8 @@
 """The choices that the command line and the Python interface share."""
 
 from enum import StrEnum
-from typing import TypeVar
 
 from codegen.errors import CodegenError
-
-Choice = TypeVar("Choice", bound=StrEnum)
 
 DEFAULT_TARGET = "cortex-m4f"
 DEFAULT_PRECISION = "float32"
@@ -36,7 +33,7 @@ class Gates(StrEnum):
     FAST = "fast"
 
 
-def chosen(kind: type[Choice], value: str) -> Choice:
+def chosen[Choice: StrEnum](kind: type[Choice], value: str) -> Choice:
     try:
         return kind(value)
     except ValueError:

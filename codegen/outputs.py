@@ -22,7 +22,7 @@ def replace_outputs(contents: Mapping[Path, bytes], stale: Iterable[Path], force
     return removed
 
 
-def require_replaceable(path: Path, remedy: str = "move it, or give --force") -> None:
+def require_replaceable(path: Path, remedy: str = "move it, or give `force=True`") -> None:
     if _author(path) == "user":
         raise CodegenError(f"{path} exists and was not written by codegen; {remedy}")
 

@@ -43,7 +43,7 @@ class Core:
     loads_unaligned: bool = True  # whether a single integer load or store may be
 
     @property
-    def board(self) -> "Board":
+    def board(self) -> Board:
         """The one that times are modelled on, unless the user names another."""
         return next(board for board in BOARDS.values() if board.target.core is self)
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import codegen
-from codegen.cli.arguments import parser
+from codegen.cli import COMMANDS
+from tests.support.command import in_this_process, parsed
 from tests.support.graphs import write_graph
 from tests.support.policies import ROOT, SB3, Seeded, checkpoint
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = ["export", "verify", "evaluate", "inspect", "bench", "convert", "train"]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(sh|toml)\n((?s:.*?))^```", re.MULTILINE)
 THRESHOLD = re.compile(r"--(min-success|min-return|max-error|max-jitter) \S+")
 # The test run itself stands for pip and pytest. Training and evaluation are cut short, and meet no threshold.
@@ -66,7 +66,7 @@ def test_the_shell_blocks_run(tmp_path, page):
                 (tmp_path / named[1]).write_text(text)
             continue
         for arguments in commands_in(text):
-            parser().parse_args(arguments)
+            parsed(arguments)
         if excuse:
             continue
         assert not re.search(r"\b(git|ssh|dask|curl|scheduler)\b", text), (
@@ -85,10 +85,9 @@ def test_the_shell_blocks_run(tmp_path, page):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_help_ends_in_an_example_that_parses(capsys, command):
-    with pytest.raises(SystemExit, match="0"):
-        parser().parse_args([command, "--help"])
-    (example,) = commands_in(capsys.readouterr().out.rpartition("example: ")[2])
-    assert parser().parse_args(example).command == command
+    in_this_process(command, "--help")
+    (example,) = commands_in(" ".join(capsys.readouterr().out.rpartition("Example: ")[2].split()))
+    assert example[0] == command and parsed(example)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -15,26 +15,26 @@ class Mirror(NamedTuple):
     signs: Array
 
     @classmethod
-    def flipping(cls, *signs: float) -> "Mirror":
+    def flipping(cls, *signs: float) -> Mirror:
         return cls(np.arange(len(signs)), np.array(signs, float))
 
     @classmethod
-    def swapping(cls, size: int, number: int) -> "Mirror":
+    def swapping(cls, size: int, number: int) -> Mirror:
         """Pairs hidden units, in a way that commutes with the other numbers' pairings."""
         units = np.arange(size)
         return cls(np.where(units < size - size % 4, units ^ (1 << number), units), np.ones(size))
 
     @classmethod
-    def joined(cls, parts: Sequence["Mirror"]) -> "Mirror":
+    def joined(cls, parts: Sequence[Mirror]) -> Mirror:
         firsts = np.cumsum([0, *(len(part.order) for part in parts)])
         order = np.concatenate([part.order + first for part, first in zip(parts, firsts, strict=False)])
         return cls(order, np.concatenate([part.signs for part in parts]))
 
-    def unsigned(self) -> "Mirror":
+    def unsigned(self) -> Mirror:
         """For sizes, such as a spread, which change places but not signs."""
         return Mirror(self.order, np.abs(self.signs))
 
-    def outer(self, columns: "Mirror") -> "Mirror":
+    def outer(self, columns: Mirror) -> Mirror:
         """The mirror of a flattened matrix whose rows follow this one."""
         order = self.order[:, None] * len(columns.order) + columns.order
         return Mirror(order.ravel(), np.outer(self.signs, columns.signs).ravel())

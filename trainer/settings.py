@@ -1,7 +1,8 @@
-"""Every setting of a run. Nothing here imports NumPy, because the command's help is made from it."""
+"""Every setting of a run."""
 
 import math
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
@@ -94,10 +95,6 @@ SETTINGS: dict[str, Field[Any]] = {setting.name: setting for setting in fields(S
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def purpose(name: str) -> str:
-    return str(SETTINGS[name].metadata["purpose"])
-
-
 def checked(name: str, value: object) -> Any:
     """The value in the setting's own type."""
     require_known(name, SETTINGS, "setting")
@@ -151,8 +148,6 @@ def read_text(path: Path) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    import tomllib  # only here, since every command starts by importing this file
-
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,11 +1,15 @@
 """Joins the trainer's environments to an evaluation, since neither package imports the other."""
 
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Literal
 
-from codegen.cli.loading import given_airframe
+from typer import Option
+
+from codegen.cli.options import Meaning
+from codegen.cli.parsing import number
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
 from codegen.evaluation.course import Course
@@ -21,24 +25,54 @@ from trainer.runs.evaluation import started, trial_flights
 
 _USUAL_HZ = 100.0
 _EPISODES, _GYMNASIUM_EPISODES = 1000, 32
+_MOST_EPISODES = 100_000
+
+_flying = partial(Option, rich_help_panel="The quadrotor's flights")
 
 
-def course_for(policy: Policy, given: Namespace) -> Course:
+@dataclass(frozen=True)
+class Trial:
+    env: Annotated[str, Option(help="quadrotor, pendulum, a Gymnasium id, or module:factory.")]
+    episodes: Annotated[
+        int | None,
+        Option(
+            parser=number(1, _MOST_EPISODES, whole=True),
+            metavar="N",
+            help="How many to run.",
+            show_default=f"{_EPISODES}; in Gymnasium {_GYMNASIUM_EPISODES}",
+        ),
+    ] = None
+    seed: Annotated[
+        int, Option(parser=number(0, 2**32, whole=True), metavar="N", help="Of the episodes.")
+    ] = 0
+    task: Annotated[Literal["hover", "track"] | None, _flying(help="A fixed or a moving target.")] = None
+    noise: Annotated[
+        float | None, _flying(parser=number(0, 10), metavar="X", help="Times the standard sensor noise.")
+    ] = None
+    delay: Annotated[
+        float | None, _flying(parser=number(0, 0.2), metavar="SECONDS", help="Of the actions.")
+    ] = None
+
+
+def course_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: bool) -> Course:
     recipe = Recipe(given.env)
-    return (_flights if issubclass(recipe.kind, Quadrotor) else _episodes)(policy, recipe, given)
-
-
-def _episodes(policy: Policy, recipe: Recipe, given: Namespace) -> Course:
-    for option in ("task", "noise", "delay", "airframe"):
-        if getattr(given, option) is not None:
+    if issubclass(recipe.kind, Quadrotor):
+        return _flights(policy, recipe, given, meaning)
+    flying = {"task": given.task, "noise": given.noise, "delay": given.delay, "airframe": meaning.airframe}
+    for option, value in flying.items():
+        if value is not None:
             raise CodegenError(f"--{option} is for the quadrotor, and this is {recipe.name}")
+    return _episodes(policy, recipe, given, needs_target)
+
+
+def _episodes(policy: Policy, recipe: Recipe, given: Trial, needs_target: bool) -> Course:
     count = given.episodes or (_GYMNASIUM_EPISODES if recipe.kind is Environment else _EPISODES)
 
     @contextmanager
     def episodes() -> Iterator[Environment]:
         with started(recipe, environments=count, seed=given.seed) as environment:
             require_fit(policy, environment)
-            if environment.errors() is None and (given.min_success, given.max_error) != (None, None):
+            if environment.errors() is None and needs_target:
                 raise CodegenError(
                     f"{recipe.name} has no target, so no success or final error; use --min-return"
                 )
@@ -47,10 +81,10 @@ def _episodes(policy: Policy, recipe: Recipe, given: Namespace) -> Course:
     return Course(episodes, [])
 
 
-def _flights(policy: Policy, recipe: Recipe, given: Namespace) -> Course:
+def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> Course:
     if policy.output_size != ROTORS:
         raise CodegenError(f"a quadrotor takes {ROTORS} actions, but the policy gives {policy.output_size}")
-    named = given_airframe(given) or policy.airframe
+    named = meaning.load_airframe() or policy.airframe
     frame, hz = named or CRAZYFLIE, policy.control_hz or _USUAL_HZ
     task, noise, delay = given.task or "hover", given.noise or 0.0, given.delay or 0.0
     recipe, chosen = (

@@ -46,13 +46,13 @@ def plan_flight(policy: Policy, usual_airframe: Airframe | None = None) -> Fligh
     if policy.output_size != ROTORS:
         raise CodegenError(
             f"the flight layer drives {ROTORS} rotors, but this policy has {policy.output_size} actions;"
-            " --firmware arduino and cmake take any policy"
+            " `firmware='arduino'` and `firmware='cmake'` take any policy"
         )
     if not (observation and action and hz):
         questions = {
-            f"--observation (RAPTOR's is '{RAPTOR_OBSERVATION}')": observation,
-            f"--action ({ROTOR_SPEEDS} or {THRUST_MOMENTS})": action,
-            "--policy-hz (the rate that it was trained at; RAPTOR's is 100)": hz,
+            f"`observation` (RAPTOR's is '{RAPTOR_OBSERVATION}')": observation,
+            f"`action` ({ROTOR_SPEEDS} or {THRUST_MOMENTS})": action,
+            "`policy_hz` (the rate that it was trained at; RAPTOR's is 100)": hz,
         }
         unanswered = " and ".join(question for question, answer in questions.items() if not answer)
         raise CodegenError(f"the checkpoint does not say all that the flight layer needs; give {unanswered}")
@@ -104,7 +104,7 @@ def _mixer(wrench: Wrench, airframe: Airframe | None) -> Floats:
     if airframe is None:
         raise CodegenError(
             "thrust and moments become rotor speeds only for a known aircraft, and the checkpoint names none;"
-            " give --airframe"
+            " give `airframe`"
         )
     effects = airframe.rotor_effects
     _, linear, square = airframe.thrust_curve

@@ -63,20 +63,20 @@ def explained(
         if not stored:
             facts["meta"] = json.dumps({"environment": environment(policy) | {"observation": observation}})
         elif not same_observation(stored, observation, policy.input_size):
-            raise _contradiction("--observation", quoted(stored))
+            raise _contradiction("`observation`", quoted(stored))
     if action is not None:
         if drives_rotors(policy) and wrench_of(action) != wrench_of(action_meaning(policy)):
-            raise _contradiction("--action", quoted(action_meaning(policy)))
+            raise _contradiction("`action`", quoted(action_meaning(policy)))
         facts["action_meaning"] = action
     if policy_hz is not None:
         if not 0 < policy_hz < math.inf:
-            raise CodegenError(f"--policy-hz must be a positive number, not {policy_hz:g}")
+            raise CodegenError(f"`policy_hz` must be a positive number, not {policy_hz:g}")
         if policy.control_hz and not policy.runs_at(policy_hz):
-            raise _contradiction("--policy-hz", f"{policy.control_hz:g} Hz")
+            raise _contradiction("`policy_hz`", f"{policy.control_hz:g} Hz")
         facts["control_hz"] = policy.control_hz or policy_hz
     if airframe is not None:
         if (own := policy.airframe) and not own.is_like(airframe):
-            raise _contradiction("--airframe", f"{quoted(own.name)}, {own.mass:.3g} kg")
+            raise _contradiction("`airframe`", f"{quoted(own.name)}, {own.mass:.3g} kg")
         facts["airframe"] = own or airframe
     result = copy(policy)  # `replace` would replay the example, and forget the file's hash
     for field, value in facts.items():

@@ -70,11 +70,11 @@ def h5_bytes(policy: Policy) -> bytes:
 def _read(content: bytes, folder: Path, choices: Choices, output: str | None) -> Source:
     is_onnx, is_zip = onnx.is_onnx(content), content.startswith(ZIP_SIGNATURE)
     if (is_onnx or is_zip) and choices != Choices():
-        raise CodegenError("--gru, --agents and --td3-clamp are for RLtools' files; leave them out")
+        raise CodegenError("`gru`, `agents` and `td3_clamp` are for RLtools' files; leave them out")
     if is_onnx:
         return onnx.read(content, folder, output)
     if output is not None:
-        raise CodegenError("--output picks an output of an ONNX graph, and this is none; the folder is --out")
+        raise CodegenError("`output` picks an output of an ONNX graph, and this is none; the folder is `out`")
     return sb3.read(content) if is_zip else Source(_read_rltools(content, choices))
 
 
@@ -88,7 +88,7 @@ def _read_rltools(content: bytes, choices: Choices) -> Policy:
         return read_policy(header.read(content), choices)
     if content.startswith(pickles.SIGNATURE):
         raise CodegenError(
-            "this is a pickle. A VecNormalize goes after --normalizer; a network must be exported to ONNX"
+            "this is a pickle. A VecNormalize goes after `normalizer`; a network must be exported to ONNX"
         )
     raise CodegenError(
         "this is not an RLtools checkpoint (HDF5, tar or a checkpoint.h in UTF-8),"

@@ -36,14 +36,14 @@ class Additions:
         if self.normalizer is None and source.lost_normaliser:
             raise CodegenError(
                 f"{source.lost_normaliser}. Without its normaliser a policy gives wrong actions and no error:"
-                " give --normalizer FILE, or --normalizer none if it takes raw observations"
+                " give `normalizer=FILE`, or `normalizer='none'` if it takes raw observations"
             )
         if self.normalizer is not None and self.normalizer != "none":
             with at(self.normalizer):
                 before = read_normalizer(Path(self.normalizer), policy.input_size)
             if before and policy.normaliser and not source.lost_normaliser:
                 raise CodegenError(
-                    "it has a normaliser already, and would normalise twice; leave --normalizer out"
+                    "it has a normaliser already, and would normalise twice; leave `normalizer` out"
                 )
             policy = _normalised(policy, *before) if before else policy
         after = self._after(policy.output_size)
@@ -52,14 +52,14 @@ class Additions:
     def _after(self, size: int) -> list[Layer]:
         layers: list[Layer] = []
         if self.action_clip is not None:
-            with at("--action-clip"):
+            with at("`action_clip`"):
                 if not isinstance(self.action_clip, Sized) or len(self.action_clip) != 2:
                     raise CodegenError("give a pair, (low, high)")
                 layers.append(Clip(*(_each(bound, size, bounds=True) for bound in self.action_clip)))
         if self.action_scale is not None or self.action_offset is not None:
-            with at("--action-scale"):
+            with at("`action_scale`"):
                 scale = _each(1 if self.action_scale is None else self.action_scale, size)
-            with at("--action-offset"):
+            with at("`action_offset`"):
                 offset = _each(0 if self.action_offset is None else self.action_offset, size)
             layers.append(Rescale(scale, offset))
         return layers

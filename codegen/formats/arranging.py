@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from codegen.model import (
 )
 from codegen.model.algebra import chained, clip_then_scale, fold_backward, fold_forward
 from codegen.model.arrays import Floats
-
-Kind = TypeVar("Kind", bound=Layer)
 
 
 def arranged(layers: Iterable[Layer]) -> Policy:
@@ -48,7 +45,7 @@ def arranged(layers: Iterable[Layer]) -> Policy:
     )
 
 
-def _narrowed(layer: Kind) -> Kind:
+def _narrowed[Kind: Layer](layer: Kind) -> Kind:
     """The same layer, with each array in float32 if that loses nothing."""
     single = {name: array.astype(np.float32) for name, array in layer.parameters.items()}
     exact = {name: array for name, array in single.items() if np.array_equal(array, layer.parameters[name])}

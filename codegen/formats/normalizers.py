@@ -69,7 +69,7 @@ def _npz(content: bytes) -> dict[str, Any]:
     for name in archive.names:
         try:
             fields[name.removesuffix(".npy")] = np.lib.format.read_array(io.BytesIO(archive.read(name)))
-        except (ValueError, MemoryError, OverflowError, TokenError, SyntaxError):
+        except ValueError, MemoryError, OverflowError, TokenError, SyntaxError:
             raise CodegenError(
                 f"{quoted(name)} is not an array of numbers; save them with numpy.savez"
             ) from None

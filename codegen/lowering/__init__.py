@@ -74,7 +74,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         return min(passing, key=lambda lowered: lowered.error)
     remedy = "look for huge weights, or a normaliser whose spread is almost zero"
     if tolerance or precision != Precision.FLOAT32:
-        remedy = "take a wider --precision, or accept the error with --tolerance"
+        remedy = "take a wider `precision`, or accept the error with `tolerance`"
     raise CodegenError(
         f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual}; {remedy}"
     )

@@ -46,7 +46,7 @@ class Op(ABC):
         return f"{self.template}_{self.size}"
 
     @property
-    def parts(self) -> tuple["Op", ...]:
+    def parts(self) -> tuple[Op, ...]:
         """The calls whose kernels this one needs."""
         return (self,)
 

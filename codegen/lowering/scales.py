@@ -26,12 +26,12 @@ class Scale(NamedTuple):
     loose: bool = False  # whether normalising could gain bits
 
     @classmethod
-    def full(cls, unit: Floats, signed: bool) -> "Scale":
+    def full(cls, unit: Floats, signed: bool) -> Scale:
         high = np.full(len(unit), FULL)
         return cls(unit, -high * signed, high, high / 4, shifted=True)
 
     @classmethod
-    def bounded(cls, unit: float, reach: Floats) -> "Scale":
+    def bounded(cls, unit: float, reach: Floats) -> Scale:
         high = 1.001 * reach / unit
         return cls(np.full(len(reach), unit), -high, high, high / 2, shifted=False)
 

@@ -45,7 +45,7 @@ class Activation(StrEnum):
         return self in (Activation.TANH, Activation.FAST_TANH, Activation.SIGMOID, Activation.SOFTSIGN)
 
     @classmethod
-    def named(cls, name: str, among: Sequence[str] = ()) -> "Activation":
+    def named(cls, name: str, among: Sequence[str] = ()) -> Activation:
         if name not in (known := among or tuple(cls)):
             raise CodegenError(f"unknown activation {quoted(name)}; known ones are {', '.join(known)}")
         return cls[name]

@@ -54,7 +54,7 @@ class Airframe:
         x, y = self.rotor_positions.T
         return np.array([np.ones(ROTORS), y, -x, self.torque_constant * self.rotor_directions])
 
-    def is_like(self, other: "Airframe") -> bool:
+    def is_like(self, other: Airframe) -> bool:
         """The same aircraft, whatever its name, and to as many digits as a file keeps."""
         numbers = (field.name for field in fields(self) if field.name != "name")
         return all(np.allclose(getattr(self, n), getattr(other, n), rtol=1e-4, atol=0) for n in numbers)

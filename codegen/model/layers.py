@@ -28,7 +28,7 @@ class Layer(ABC):
         """A function from [batch, in] to [batch, out] that starts from reset and remembers between calls."""
         return lambda x: self.run(x[None])[0]
 
-    def leaves(self, agents: int = 1) -> Iterator[tuple["Layer", int]]:
+    def leaves(self, agents: int = 1) -> Iterator[tuple[Layer, int]]:
         """Each elementary layer in running order, with the number of agents that share it."""
         yield self, agents
 

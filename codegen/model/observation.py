@@ -60,7 +60,7 @@ def environment(policy: Policy) -> dict[str, str]:
     try:
         stored = json.loads(policy.meta)["environment"]
         return {key: stored[key] for key in ("name", "observation") if isinstance(stored.get(key), str)}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return {}
 
 

@@ -39,12 +39,12 @@ class Example:
         object.__setattr__(self, "actions", actions)
 
     @classmethod
-    def drawn(cls, network: Layer, steps: int, batch: int, dtype: FloatType) -> "Example":
+    def drawn(cls, network: Layer, steps: int, batch: int, dtype: FloatType) -> Example:
         """Seeded noise through our own reference, for firmware that needs an example to test itself."""
         observations = np.random.default_rng(0).normal(size=(steps, batch, network.input_size)).astype(dtype)
         return cls(observations, network.run(observations).astype(dtype))
 
-    def rounded(self, network: Layer, dtype: FloatType) -> "Example":
+    def rounded(self, network: Layer, dtype: FloatType) -> Example:
         """The example for observations that arrive as `dtype`: its actions move as the network's do."""
         observations = self.observations.astype(dtype)
         if np.array_equal(observations, self.observations):
@@ -172,7 +172,7 @@ class Policy:
         if self.unfinished:
             raise CodegenError(
                 f"the policy's training never finished ({quoted(self.name)}), so it is not fit for firmware;"
-                " finish it with `codegen train ... --resume`, or give --allow-unfinished"
+                " finish it with `resume=True`, or give `allow_unfinished=True`"
             )
 
     @property

@@ -64,7 +64,7 @@ class _Node:
     """One namespace: a layer, the namespaces in it, and its arrays."""
 
     layer: Layer
-    children: dict[str, "_Node"]
+    children: dict[str, _Node]
     arrays: dict[str, Floats]
 
     @property

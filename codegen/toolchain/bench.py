@@ -91,12 +91,12 @@ def bench(policy: Policy, program: Program, target: Target, board: Board | None 
 
 
 def count_cycles(
-    emulator: "Emulator",
+    emulator: Emulator,
     core: Core,
     observation: Floats,
     board: Board | None = None,
     owner_of: Callable[[int], str | None] = lambda _: None,
-) -> "Cycles":
+) -> Cycles:
     from codegen.toolchain.cycles import price
     from codegen.toolchain.timings import TIMINGS
 
@@ -104,7 +104,7 @@ def count_cycles(
     return price(emulator.trace(observation, flash.line_bytes), TIMINGS[core.timing], flash, owner_of)
 
 
-def _owners(program: Program, emulator: "Emulator") -> Callable[[int], str | None]:
+def _owners(program: Program, emulator: Emulator) -> Callable[[int], str | None]:
     """A layer runs from its first constant to the next layer's, however the compiler arranged the calls."""
     constants = list(program.constants.values())
     starts = list(

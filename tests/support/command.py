@@ -1,8 +1,9 @@
 import subprocess
 import sys
 
-from codegen.cli import run
-from codegen.cli.arguments import parser
+from typer.main import get_command
+
+from codegen.cli import application, run
 
 
 def codegen_command(*arguments, **options):
@@ -13,4 +14,10 @@ def codegen_command(*arguments, **options):
 
 def in_this_process(*arguments):
     """Far quicker. A refusal is a SystemExit that holds its message."""
-    run(parser().parse_args(list(map(str, arguments))))
+    run(list(map(str, arguments)))
+
+
+def parsed(words):
+    """A command's options, without running it."""
+    name, *options = words
+    return get_command(application(words)).commands[name].make_context(name, options).params

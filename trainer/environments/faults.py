@@ -18,7 +18,7 @@ def naming_faults(source: str | Callable[..., object]) -> Iterator[None]:
     name = Recipe(source).name
     try:
         yield
-    except (CodegenError, MemoryError):
+    except CodegenError, MemoryError:
         raise
     except Exception as error:
         place = _their_line(error)

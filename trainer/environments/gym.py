@@ -43,7 +43,7 @@ class Gym(Environment):
 
     def __init__(self, settings: Settings, make: Callable[[], object], name: str) -> None:
         if settings.device != "cpu":
-            raise CodegenError("Gymnasium environments run on the CPU; leave out --device")
+            raise CodegenError("Gymnasium environments run on the CPU; leave out `device`")
         first = _supported(make())
         self._singles = [first, *(_supported(make()) for _ in range(settings.environments - 1))]
         if len({id(single.unwrapped) for single in self._singles}) < len(self._singles):
@@ -69,7 +69,9 @@ class Gym(Environment):
             self.taken = np.concatenate([self.taken, np.zeros_like(self.taken)], 1)
         self.taken[np.arange(self.count), self.lengths] = actions.T
         self.lengths += 1
-        rewards, terminated, truncated = zip(*map(self._act, range(self.count), actions.T), strict=True)
+        rewards, terminated, truncated = zip(
+            *map(self._act, range(self.count), actions.T, strict=True), strict=True
+        )
         return Outcome(CPU.put(rewards).ravel(), np.array(terminated, bool), np.array(truncated, bool))
 
     def observe(self) -> Array:

@@ -171,7 +171,7 @@ class Network:
             self.gradient += signs * self.gradient.take(order)
             self.gradient *= 0.5
 
-    def copy(self) -> "Network":
+    def copy(self) -> Network:
         twin = Network(self.frozen(), device=self.device, dtype=self.parameters.dtype.type, std=self._any_std)
         twin.parameters[:], twin._mirrors = self.parameters, list(self._mirrors)
         for theirs, ours in zip(twin.stages, self.stages, strict=True):
@@ -189,7 +189,7 @@ class Network:
             [self.parameters, *(a.ravel() for s in statistics for a in (s.mean, s.precision))]
         )
 
-    def difference(self, other: "Network") -> float:
+    def difference(self, other: Network) -> float:
         """The sum of the absolute differences of all parameters and statistics."""
         return float(np.abs(self._numbers() - other._numbers()).sum())
 
@@ -205,7 +205,7 @@ class Network:
         codegen.save(codegen.Policy(self.frozen()), path)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], device: Device = CPU) -> "Network":
+    def load(cls, path: str | PathLike[str], device: Device = CPU) -> Network:
         policy = codegen.load(path)
         if policy.network is not policy.actor:
             raise CodegenError(

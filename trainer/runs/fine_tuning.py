@@ -26,7 +26,7 @@ from trainer.episodes import action_ends
 def fine_tuning_settings(policy: Policy, applicable: list[str], chosen: dict[str, Any]) -> dict[str, Any]:
     """Gentle steps, after the new critic has caught up, on the observation that the policy knows."""
     if "observation" in applicable and not (observation_string(policy) or chosen.get("observation")):
-        raise CodegenError("the policy does not say what it observes; give --observation")
+        raise CodegenError("the policy does not say what it observes; give `observation`")
     presets: dict[str, Any] = {"actor_rate": 0.03, "initial_std": 0.25, "final_std": 0.08}
     presets |= {"critic_warmup": 40, "algorithm": "ppo"}
     presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}

@@ -23,7 +23,7 @@ from trainer.environments.quadrotor import load_aircraft
 from trainer.environments.quadrotor.aircraft_files import aircraft_toml
 from trainer.runs.inputs import Inputs, changes
 from trainer.runs.snapshots import restore, snapshot
-from trainer.settings import Settings, checked, purpose
+from trainer.settings import SETTINGS, Settings, checked
 
 STATE_VERSION = 1
 Metrics = list[dict[str, float]]
@@ -50,19 +50,19 @@ class RunFolder:
         taken = next((file.name for file in self.files if file.exists()), None)
         if taken and not self._holds_a_run():
             raise CodegenError(
-                f"{self.path} already holds {taken}, but no run; move it, or give another --out"
+                f"{self.path} already holds {taken}, but no run; move it, or give another `out`"
             )
         if taken and not force:
-            resume = " --resume to go on with it," * self.state.exists()
+            resume = " `resume=True` to go on with it," * self.state.exists()
             raise CodegenError(
-                f"{self.path} already holds a run; give another --out,{resume} or --force to replace it"
+                f"{self.path} already holds a run; give another `out`,{resume} or `force=True` to replace it"
             )
 
     def _holds_a_run(self) -> bool:
         """A run writes its settings first, and ends their first line in this comment."""
         text = self.settings.read_bytes() if self.settings.is_file() else None
         return self.state.exists() or (
-            text is not None and (not text or purpose("algorithm").encode() in text)
+            text is not None and (not text or SETTINGS["algorithm"].metadata["purpose"].encode() in text)
         )
 
     def clear(self) -> None:
@@ -86,7 +86,10 @@ class RunFolder:
             raise CodegenError(f"cannot start a run in {self.path}: {error.strerror}") from None
         values = {name: getattr(settings, name) for name in recipe.applicable(settings.algorithm)}
         self._about = {"version": STATE_VERSION, "environment": recipe.name, "settings": values}
-        lines = (f"{name} = {json.dumps(value)}  # {purpose(name)}\n" for name, value in values.items())
+        lines = (
+            f"{name} = {json.dumps(value)}  # {SETTINGS[name].metadata['purpose']}\n"
+            for name, value in values.items()
+        )
         write_atomically({self.settings: "".join(lines).encode()})
         if recipe.aircraft is not None:
             write_atomically({self.airframe: aircraft_toml(recipe.aircraft).encode()})
@@ -120,7 +123,7 @@ class RunFolder:
                 settings = {name: checked(name, value) for name, value in about["settings"].items()}
                 environment = str(about["environment"])
             except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
-                raise CodegenError(f"it is damaged ({error}); --init can go on from the checkpoint") from None
+                raise CodegenError(f"it is damaged ({error}); `init` can go on from the checkpoint") from None
         if not asked.recipe.is_called(environment):
             raise self._changed(f"environment was {environment}, not {asked.recipe.name}")
         aircraft = load_aircraft(self.airframe) if self.airframe.exists() else None
@@ -131,7 +134,7 @@ class RunFolder:
         return run._replace(chosen=asked.chosen | settings)
 
     def _changed(self, change: str) -> CodegenError:
-        return CodegenError(f"in {self.path} the {change}; a changed run needs another --out")
+        return CodegenError(f"in {self.path} the {change}; a changed run needs another `out`")
 
     def restore(self, learner: Learner) -> Metrics:
         with at(self.state):

@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
         airframe: Aircraft | Source | None,
         init: Policy | Source | None,
         chosen: dict[str, Any],
-    ) -> "Inputs":
+    ) -> Inputs:
         aircraft = airframe if airframe is None or isinstance(airframe, Aircraft) else load_aircraft(airframe)
         policy = init if init is None or isinstance(init, Policy) else _first_policy(init)
         return cls(Recipe(environment, aircraft), chosen, policy)
@@ -43,8 +43,11 @@ def _first_policy(path: Source) -> Policy:
     try:
         return codegen.load(path)
     except CodegenError as error:
-        hint = ". `codegen convert` takes that option; fine-tune what it writes" * (" --" in str(error))
-        raise CodegenError(f"{error}{hint}") from None
+        if "`" not in str(error):  # it names no keyword
+            raise
+        raise CodegenError(
+            f"{error}. `codegen convert` takes that option; fine-tune what it writes"
+        ) from None
 
 
 def changes(run: Inputs, asked: Inputs) -> Iterator[str]:

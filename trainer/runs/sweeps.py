@@ -38,7 +38,7 @@ class Run:
     error: str = ""
 
 
-Runs = Generator[Run, None, None]
+Runs = Generator[Run]
 
 
 def sweep(
@@ -57,7 +57,7 @@ def sweep(
 ) -> list[Run]:
     """Trains into `out/seed-N`, as `train` does, and returns the runs, best first."""
     if "seed" in chosen:
-        raise CodegenError("give --seed or --seeds, not both")
+        raise CodegenError("give `seed` or `seeds`, not both")
     # Files are read here, and once: on another machine the same path may be another file.
     inputs = Inputs.read(environment, airframe, init, chosen)
     folders = {seed: Path(out, f"seed-{seed}") for seed in seeds}
@@ -118,7 +118,7 @@ def _on_cores(environment: object, folders: dict[int, Path], options: dict[str, 
                     run = future.result()
                 except loky.process_executor.TerminatedWorkerError:
                     run = Run(seed, folders[seed], error=_DIED)
-                except (PicklingError, loky.BrokenProcessPool):
+                except PicklingError, loky.BrokenProcessPool:
                     run = Run(seed, folders[seed], error=_NOT_SENT)
                 submit(None if future.exception() else worker)
                 yield run

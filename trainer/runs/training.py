@@ -62,7 +62,7 @@ def train(
     if resume:
         if folder is None or not folder.state.exists():
             raise CodegenError(
-                f"there is no run to resume{f' in {out}' * bool(out)}; give its folder as --out"
+                f"there is no run to resume{f' in {out}' * bool(out)}; give its folder as `out`"
             )
         inputs = folder.reopen(inputs)
     elif folder:

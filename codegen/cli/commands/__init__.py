@@ -1,1 +1,1 @@
-"""One module a command: arguments in, library calls, a report out."""
+"""One module a command: its `run` declares the options, calls the library and prints a report."""

@@ -1,13 +1,25 @@
-from argparse import Namespace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from codegen import formats
-from codegen.cli.loading import load
+from codegen.cli.options import AllowUnfinished
+from codegen.cli.source import Source
 from codegen.errors import CodegenError
 
+EXAMPLE = "checkpoint.h5 policy.tar"
 
-def run(given: Namespace) -> None:
-    policy = load(given)
-    if given.out.is_file() and not given.force:
-        raise CodegenError(f"{given.out} exists, and may be a policy's only copy; move it, or give --force")
-    formats.save(policy, given.out, allow_unfinished=given.allow_unfinished)
-    print(f"Wrote {given.out}")
+
+def run(
+    source: Source,
+    out: Annotated[Path, Argument(metavar="OUT", help="The checkpoint to write: .h5 or .tar.")],
+    force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
+    allow_unfinished: AllowUnfinished = False,
+) -> None:
+    """Write a checkpoint as HDF5, or as the tar that PX4 loads."""
+    policy = source.load()
+    if out.is_file() and not force:
+        raise CodegenError(f"{out} exists, and may be a policy's only copy; move it, or give --force")
+    formats.save(policy, out, allow_unfinished=allow_unfinished)
+    print(f"Wrote {out}")

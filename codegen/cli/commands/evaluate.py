@@ -1,55 +1,95 @@
 import sys
-from argparse import Namespace
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-from codegen.cli.courses import course_for
-from codegen.cli.loading import load
+from typer import BadParameter, Option
+
+from codegen.cli.courses import Trial, course_for
+from codegen.cli.options import Json, Meaning, Tuning
+from codegen.cli.parsing import number
 from codegen.cli.progress import progress
 from codegen.cli.reports import print_json, print_table
+from codegen.cli.source import Source
 from codegen.errors import CodegenError, at
-from codegen.evaluation.course import evaluate
+from codegen.evaluation.course import Course, evaluate
 from codegen.evaluation.margins import SURVIVING
 from codegen.evaluation.report import report_html
-from codegen.evaluation.results import THRESHOLDS, Evaluation
+from codegen.evaluation.results import Evaluation
 from codegen.flight.meaning import explained
-from codegen.lowering import lower
 from codegen.model import Policy
 from codegen.outputs import replace_outputs, require_replaceable
-from codegen.targets import TARGETS
 from trainer.environments.faults import naming_faults
 
+EXAMPLE = "checkpoint.h5 --env quadrotor --min-success 0.95"
 
-def run(given: Namespace) -> None:
-    policy = load(given)
-    if not given.force:
-        require_replaceable(given.report)
+_threshold = partial(Option, metavar="X", rich_help_panel="Thresholds, which give exit status 1 if missed")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    min_success: Annotated[
+        float | None, _threshold(parser=number(0, 1), help="The least share of successes, 0 to 1.")
+    ] = None
+    min_return: Annotated[float | None, _threshold(parser=number(), help="The least mean return.")] = None
+    max_error: Annotated[
+        float | None, _threshold(parser=number(0), help="The largest median final error.")
+    ] = None
+    max_jitter: Annotated[
+        float | None, _threshold(parser=number(0), help="The largest mean change of an action in a step.")
+    ] = None
+
+
+def _page(text: str) -> Path:
+    if not Path(text).suffix:
+        raise BadParameter(f"give the page's own name, such as {Path(text, 'evaluation.html')}")
+    return Path(text)
+
+
+def run(
+    source: Source,
+    trial: Trial,
+    tuning: Tuning,
+    thresholds: Thresholds,
+    meaning: Meaning,
+    report: Annotated[Path, Option(parser=_page, metavar="FILE", help="The page to write.")] = Path(
+        "out/evaluation.html"
+    ),
+    force: Annotated[bool, Option("--force", help="Replace a report that you wrote or edited.")] = False,
+    json: Json = False,
+) -> None:
+    """Run the compiled header in closed loop, and write a report."""
+    policy = source.load()
+    if not force:
+        require_replaceable(report)
+    needs_target = (thresholds.min_success, thresholds.max_error) != (None, None)
     # What an environment prints must not get into the JSON.
-    with naming_faults(given.env), redirect_stdout(sys.stderr), at(given.file):
-        evaluation = _evaluate(explained(policy, given.observation, given.action, given.policy_hz), given)
-    thresholds = {name: bound for name in THRESHOLDS if (bound := getattr(given, name)) is not None}
-    shortfalls = list(evaluation.shortfalls(thresholds))
-    page = report_html(given.report.name, f"{given.file.name} in {given.env}", evaluation, shortfalls)
-    replace_outputs({given.report: page.encode(errors="replace")}, (), given.force)
-    if given.json:
-        _print_json(evaluation, given, passed=not shortfalls)
+    with naming_faults(trial.env), redirect_stdout(sys.stderr), at(source.path):
+        policy = explained(policy, meaning.observation, meaning.action, meaning.policy_hz)
+        evaluation = _evaluate(policy, course_for(policy, trial, meaning, needs_target), trial, tuning)
+    bounds = {name: bound for name, bound in asdict(thresholds).items() if bound is not None}
+    shortfalls = list(evaluation.shortfalls(bounds))
+    page = report_html(report.name, f"{source.path.name} in {trial.env}", evaluation, shortfalls)
+    replace_outputs({report: page.encode(errors="replace")}, (), force)
+    if json:
+        _print_json(evaluation, trial, tuning, report, passed=not shortfalls)
     else:
-        _print(evaluation, given)
+        _print(evaluation, report)
     if shortfalls:
-        raise CodegenError(f"{given.file}: {'; '.join(shortfalls)}")
+        raise CodegenError(f"{source.path}: {'; '.join(shortfalls)}")
 
 
-def _evaluate(policy: Policy, given: Namespace) -> Evaluation:
-    course = course_for(policy, given)
-    layer = ", in its flight layer" * bool(course.flight)
-    code = f"{given.precision} for {given.target}{layer}, compiled for this machine"
-    setting = [("Code", code), ("SHA-256", policy.sha256), *course.setting, ("Seed", str(given.seed))]
-    with progress(f"Running in {given.env}") as start:
-        program = lower(policy, TARGETS[given.target], given.precision, given.tolerance).program
-        return evaluate(policy, program, course._replace(setting=setting), start)
+def _evaluate(policy: Policy, course: Course, trial: Trial, tuning: Tuning) -> Evaluation:
+    layer = ", in its flight layer" if course.flight else ""
+    code = f"{tuning.precision} for {tuning.machine.name}{layer}, compiled for this machine"
+    setting = [("Code", code), ("SHA-256", policy.sha256), *course.setting, ("Seed", str(trial.seed))]
+    with progress(f"Running in {trial.env}") as start:
+        return evaluate(policy, tuning.lower(policy).program, course._replace(setting=setting), start)
 
 
-def _print(evaluation: Evaluation, given: Namespace) -> None:
+def _print(evaluation: Evaluation, report: Path) -> None:
     figures = [("", "compiled", "reference"), *evaluation.figures()]
     print_table(evaluation.setting)
     print()
@@ -57,15 +97,15 @@ def _print(evaluation: Evaluation, given: Namespace) -> None:
     if evaluation.margins:
         print(f"\nMargins, at which {SURVIVING:.0%} of the flights still end near the target:")
         print_table(evaluation.margin_rows())
-    print(f"\nWrote {given.report}")
+    print(f"\nWrote {report}")
 
 
-def _print_json(evaluation: Evaluation, given: Namespace, passed: bool) -> None:
+def _print_json(evaluation: Evaluation, trial: Trial, tuning: Tuning, report: Path, passed: bool) -> None:
     print_json(
         passed=passed,
-        environment=given.env,
-        precision=given.precision,
-        target=given.target,
+        environment=trial.env,
+        precision=tuning.precision,
+        target=tuning.machine.name,
         episodes=len(evaluation.compiled.results.returns),
         control_hz=evaluation.control_hz,
         compiled=evaluation.compiled.summary._asdict(),
@@ -73,5 +113,5 @@ def _print_json(evaluation: Evaluation, given: Namespace, passed: bool) -> None:
         margins={
             name: {"survived": each.survived, **asdict(each)} for name, each in evaluation.margins.items()
         },
-        report=str(given.report),
+        report=str(report),
     )

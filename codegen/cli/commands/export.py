@@ -1,8 +1,12 @@
 import textwrap
-from argparse import Namespace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from codegen import exporting
-from codegen.cli.loading import given_airframe, load
+from codegen.cli.options import AllowUnfinished, Meaning, Tuning
+from codegen.cli.parsing import as_flags
 from codegen.cli.reports import (
     Row,
     action_row,
@@ -14,37 +18,64 @@ from codegen.cli.reports import (
     print_table,
     size_rows,
 )
+from codegen.cli.source import Source
 from codegen.errors import at
 from codegen.exporting import Export
+from codegen.flight.adapters import Firmware
 from codegen.flight.layer import Flight
 from codegen.model import Policy
 from codegen.model.observation import observation_layout
+from codegen.options import Format, RLtoolsLayout
 from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
 
+EXAMPLE = "checkpoint.h5 --out firmware/src --name hover"
 
-def run(given: Namespace) -> None:
-    policy, airframe = load(given), given_airframe(given)
-    with at(given.file):
+
+def run(
+    source: Source,
+    tuning: Tuning,
+    meaning: Meaning,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")] = Path("out"),
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="Of the files and the identifiers.")
+    ] = "policy",
+    format: Annotated[
+        Format, Option(help="cpp: NAME.h and NAME.hpp; c: NAME.h; rltools: RLtools' checkpoint.h.")
+    ] = Format.CPP,
+    firmware: Annotated[
+        Firmware | None,
+        Option(metavar="STACK", help=f"Also write the flight layer, for {', '.join(Firmware)}."),
+    ] = None,
+    split: Annotated[bool, Option("--split", help="Put the code and the weights in NAME.c.")] = False,
+    rltools_layout: Annotated[
+        RLtoolsLayout, Option(help="The RLtools release that checkpoint.h is for.")
+    ] = RLtoolsLayout.CURRENT,
+    force: Annotated[bool, Option("--force", help="Replace files that you wrote or edited.")] = False,
+    allow_unfinished: AllowUnfinished = False,
+) -> None:
+    """Check a policy, and write it as a C and a C++ header."""
+    policy, airframe = source.load(), meaning.load_airframe()
+    with at(source.path):
         result = exporting.export(
             policy,
-            given.out,
-            name=given.name,
-            target=given.target,
-            precision=given.precision,
-            tolerance=given.tolerance,
-            format=given.format,
-            split=given.split,
-            rltools_layout=given.rltools_layout,
-            force=given.force,
-            firmware=given.firmware,
-            allow_unfinished=given.allow_unfinished,
-            observation=given.observation,
-            action=given.action,
-            policy_hz=given.policy_hz,
+            out,
+            name=name,
+            target=tuning.machine.name,
+            precision=tuning.precision,
+            tolerance=tuning.tolerance,
+            format=format,
+            split=split,
+            rltools_layout=rltools_layout,
+            force=force,
+            firmware=firmware,
+            allow_unfinished=allow_unfinished,
+            observation=meaning.observation,
+            action=meaning.action,
+            policy_hz=meaning.policy_hz,
             airframe=airframe,
         )
-    _report(policy, result, given.name)
+    _report(policy, result, name)
 
 
 def _report(policy: Policy, result: Export, name: str) -> None:
@@ -60,7 +91,7 @@ def _report(policy: Policy, result: Export, name: str) -> None:
         rows += size_rows(result.lowered)
     elif policy.action_clip is not None:
         rows.append(("Left out", "the final clamp to [-1, 1], which RLtools' firmware applies itself"))
-    rows += result.adapter.notes
+    rows += [(heading, as_flags(note)) for heading, note in result.adapter.notes]
     rows += [("Wrote", f"{path} ({path.stat().st_size:,} bytes)") for path in result.files]
     rows += [("Removed", f"{path}, which an earlier export wrote") for path in result.removed]
     rows += [("Do not fly it", "its training never finished")] * policy.unfinished

@@ -1,8 +1,6 @@
-from argparse import Namespace
-
 import numpy as np
 
-from codegen.cli.loading import load
+from codegen.cli.options import Json, Tuning
 from codegen.cli.reports import (
     action_row,
     airframe_rows,
@@ -14,20 +12,22 @@ from codegen.cli.reports import (
     print_table,
     size_rows,
 )
+from codegen.cli.source import Source
 from codegen.errors import at
-from codegen.lowering import Lowered, lower
+from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
 from codegen.model.observation import observation_layout, observation_string
-from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET
 from codegen.persist_code.rendering import comment
-from codegen.targets import TARGETS
+
+EXAMPLE = "checkpoint.h5"
 
 
-def run(given: Namespace) -> None:
-    policy = load(given)
-    with at(given.file):
-        _report(policy, lower(policy, TARGETS[DEFAULT_TARGET], DEFAULT_PRECISION), given.json)
+def run(source: Source, json: Json = False) -> None:
+    """Show the layers, the observation layout, flash and RAM."""
+    policy = source.load()
+    with at(source.path):
+        _report(policy, Tuning().lower(policy), json)
 
 
 def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""One adapter for each firmware. Nothing here imports NumPy, for the command's help."""
+"""One adapter for each firmware."""
 
 from enum import StrEnum
 

@@ -32,7 +32,7 @@ class Request(NamedTuple):
     def refuse_names(self, taken: str) -> None:
         """NAME.h must not hide a header of the firmware's."""
         if self.name.lower() in taken.split():
-            raise CodegenError(f"the firmware has its own {quoted(self.name)}; choose another --name")
+            raise CodegenError(f"the firmware has its own {quoted(self.name)}; choose another `name`")
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ def corners(airframe: Airframe) -> list[int]:
     except ValueError:
         raise CodegenError(
             f"the airframe {quoted(airframe.name)} is not an X, with one rotor at each corner, so this"
-            " adapter cannot match its motors; use --firmware generic"
+            " adapter cannot match its motors; use `firmware='generic'`"
         ) from None

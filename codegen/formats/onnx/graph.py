@@ -60,7 +60,7 @@ class Graph:
             return choices[0] if wanted is None else wanted
         problem = "it has several outputs" if wanted is None else f"it has no output {quoted(wanted)}"
         listed = ", ".join(map(quoted, choices or self.outputs))
-        raise CodegenError(f"{problem}; choose the action with --output NAME, from {listed}")
+        raise CodegenError(f"{problem}; choose the action with `output=NAME`, from {listed}")
 
     def observation(self, action: str) -> str:
         """The one input that reaches the action other than as a recurrent state."""
@@ -73,7 +73,7 @@ class Graph:
         found = [name for name in self.inputs if name in seen]
         if not found:
             raise CodegenError(
-                f"the output {quoted(action)} depends on no input; choose another with --output"
+                f"the output {quoted(action)} depends on no input; choose another with `output`"
             )
         return found[0]
 
@@ -114,7 +114,7 @@ class Graph:
                     data = self._external(tensor)
                     tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
                 values = numpy_helper.to_array(tensor)
-            except (ValueError, TypeError, KeyError, OverflowError):
+            except ValueError, TypeError, KeyError, OverflowError:
                 raise CodegenError("its data is cut short or damaged; export it again") from None
             if values.dtype.kind not in "fiub":
                 raise CodegenError(f"it holds {values.dtype}; export the model in float32")

@@ -20,7 +20,7 @@ class Signal:
     number: int
     size: int
     origin: str
-    parents: tuple["Signal", ...] = ()
+    parents: tuple[Signal, ...] = ()
     layer: Layer | None = None
     formula: Callable[..., Array] | None = None
 
@@ -55,7 +55,7 @@ class Flow(NamedTuple):
         vectors = values.ravel()[np.argsort(rows, kind="stable")].reshape(batch, -1)
         return vectors[0] if np.array_equal(vectors[1:], vectors[:-1], equal_nan=True) else None
 
-    def of(self, signal: Signal) -> "Flow":
+    def of(self, signal: Signal) -> Flow:
         """The same layout, holding another signal."""
         ids = np.empty(self.ids.size, np.int64)
         rows = self.rows.ravel()

@@ -33,10 +33,10 @@ _LOST_VALUE = "nan/inf"
 
 @dataclass
 class _Namespace:
-    children: dict[str, "_Namespace"] = field(default_factory=dict)
+    children: dict[str, _Namespace] = field(default_factory=dict)
     definitions: dict[str, str] = field(default_factory=dict)
 
-    def find(self, path: str) -> "_Namespace":
+    def find(self, path: str) -> _Namespace:
         """The namespace at `path`, or an empty one."""
         space = self
         for name in path.split("::"):
@@ -204,7 +204,7 @@ def _values(text: str, kind: str, count: int) -> Floats:
             return np.frombuffer(bytes(int(byte, 0) for byte in text.split(",")), dtype)
         with np.errstate(over="ignore"):
             return np.array([_number(literal) for literal in text.lower().split(",")], dtype)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise CodegenError("memory[] holds something that is not a plain number") from None
 
 

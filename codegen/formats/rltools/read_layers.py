@@ -148,7 +148,7 @@ class LayerReader:
             if agents is not None:
                 return MultiAgent(content, agents)
             if width is None:
-                raise CodegenError("without an example the number of agents is unknown; give --agents N")
+                raise CodegenError("without an example the number of agents is unknown; give `agents=N`")
             if width % content.input_size:
                 raise CodegenError(f"{width} values do not split into agents of {content.input_size} each")
             return MultiAgent(content, width // content.input_size)

@@ -53,7 +53,7 @@ def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool = False) 
     actor = reader.layer(root.group(path), path, inputs if example is None else example.observations.shape[2])
     wrappers = [node.agents for node in walk(actor) if isinstance(node, MultiAgent)]
     if choices.agents is not None and wrappers[:1] != [choices.agents]:
-        raise CodegenError(f"--agents {choices.agents} contradicts the file; leave it out")
+        raise CodegenError(f"`agents={choices.agents}` contradicts the file; leave it out")
     grus = sum(isinstance(node, GRU) for node in walk(actor))
     candidates = product(_gate_choices(grus, fast, choices.gru), _clamp_choices(actor, clamp, choices))
     policy = _settle(actor, example, list(candidates))
@@ -124,7 +124,7 @@ def _gate_choices(grus: int, stored: list[int], chosen: Gates | None) -> list[tu
         if len(known) != grus:
             raise CodegenError(f"{OWN_GROUP}: fast_gates describes {len(known)} GRUs, but there are {grus}")
         if chosen is not None and known != wanted:
-            raise CodegenError(f"--gru {chosen} contradicts the file; leave it out")
+            raise CodegenError(f"`gru='{chosen}'` contradicts the file; leave it out")
         return [known]
     if chosen is not None:
         return [wanted]
@@ -155,12 +155,12 @@ def _settle(actor: Layer, example: Example | None, candidates: list[Candidate]) 
     if len({gates for gates, _ in fitting}) > 1:
         raise CodegenError(
             f"RLtools does not store whether a GRU is exact or fast, and {why};"
-            " give --gru exact or --gru fast"
+            " give `gru='exact'` or `gru='fast'`"
         )
     if len(fitting) > 1:
         raise CodegenError(
             f"a tar does not store whether TD3's clamp to [-1, 1] ends the network, and {why};"
-            " give --td3-clamp or --no-td3-clamp"
+            " give `td3_clamp=True` or `td3_clamp=False`"
         )
     return next(iter(fitting.values()))
 

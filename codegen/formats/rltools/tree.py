@@ -16,7 +16,7 @@ class Dataset:
     read: Callable[[], Floats]
 
     @classmethod
-    def of(cls, array: Floats) -> "Dataset":
+    def of(cls, array: Floats) -> Dataset:
         return cls(array.shape, lambda: array)
 
     @property
@@ -33,15 +33,15 @@ class Dataset:
 @dataclass
 class Group:
     attributes: dict[str, str] = field(default_factory=dict)
-    children: dict[str, "Group | Dataset"] = field(default_factory=dict)
+    children: dict[str, Group | Dataset] = field(default_factory=dict)
 
-    def find(self, path: str) -> "Group | Dataset | None":
+    def find(self, path: str) -> Group | Dataset | None:
         node: Group | Dataset | None = self
         for name in path.split("/"):
             node = node.children.get(name) if isinstance(node, Group) else None
         return node
 
-    def group(self, path: str) -> "Group":
+    def group(self, path: str) -> Group:
         node = self.find(path)
         if not isinstance(node, Group):
             raise CodegenError(f"the group {quoted(path)} is missing")
@@ -64,11 +64,11 @@ class Group:
         except ValueError:
             raise CodegenError(f"{name} is not a number") from None
 
-    def put(self, path: str, node: "Group | Dataset") -> None:
+    def put(self, path: str, node: Group | Dataset) -> None:
         parent, _, name = path.rpartition("/")
         self.ensure(parent).children[name] = node
 
-    def ensure(self, path: str) -> "Group":
+    def ensure(self, path: str) -> Group:
         """The group at `path`, made along with its parents if it is new."""
         group = self
         for name in filter(None, path.split("/")):

@@ -57,7 +57,7 @@ def actor_layers(kind: str, settings: Settings, tensors: StateDict, low: Floats,
 def _clip_mean(settings: Settings) -> float:
     try:
         return float(settings.options.get("clip_mean", 2))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise CodegenError("clip_mean is not a number") from None
 
 

@@ -41,7 +41,7 @@ class Aircraft:
     assumed: tuple[str, ...] = ()
     family: bool = False
 
-    def is_like(self, other: "Aircraft") -> bool:
+    def is_like(self, other: Aircraft) -> bool:
         alike = self.airframe.is_like(other.airframe)
         return alike and (self.uncertainty, self.family) == (other.uncertainty, other.family)
 

@@ -89,7 +89,7 @@ def _checked(name: str, value: Any) -> Any:
 def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     try:
         return checked(value, name, shape)
-    except (ValueError, CodegenError):
+    except ValueError, CodegenError:
         raise CodegenError(
             f"{name} must be {' lists of '.join(map(str, shape or [1]))} finite numbers"
         ) from None
