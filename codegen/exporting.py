@@ -7,6 +7,7 @@ from pathlib import Path
 from codegen.errors import CodegenError
 from codegen.flight.adapters import Firmware
 from codegen.flight.adapters.adapter import Adapter, Request, adapt
+from codegen.flight.aircraft_files import one_airframe
 from codegen.flight.meaning import explained
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
@@ -45,7 +46,7 @@ def export(
     observation: str | None = None,
     action: str | None = None,
     policy_hz: float | None = None,
-    airframe: Airframe | None = None,
+    airframe: Airframe | str | PathLike[str] | None = None,
 ) -> Export:
     """Writes the headers, or nothing. Without `force` it replaces only its own earlier output.
 
@@ -55,13 +56,9 @@ def export(
     check_name(name)
     if Path(out).suffix in (".h", ".hpp", ".c") and not Path(out).is_dir():
         raise CodegenError(f"`out` takes a folder, not {out}; the files in it are named by `name`")
-    if not isinstance(airframe, Airframe | None):
-        raise CodegenError(
-            "give airframe an Airframe, as from trainer.environments.quadrotor.load_aircraft(NAME).airframe"
-        )
     if (firmware is not None or format == Format.RLTOOLS) and not allow_unfinished:
         policy.require_finished()
-    meaning = observation, action, policy_hz, airframe
+    meaning = observation, action, policy_hz, None if airframe is None else one_airframe(airframe)
     policy = explained(policy, *meaning)
     folder, lowered, adapter, stale = Path(out), None, Adapter(None), []
     if chosen(Format, format) is Format.RLTOOLS:

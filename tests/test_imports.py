@@ -6,7 +6,7 @@ from tests.support.policies import ROOT
 
 # Each may import only what stands before it.
 ORDER = [
-    *("errors", "limits", "extras", "files", "options", "targets", "charts"),
+    *("errors", "limits", "extras", "files", "tables", "options", "targets", "charts"),
     *("model", "formats", "lowering", "persist_code", "outputs", "toolchain", "flight", "evaluation"),
     *("exporting", "trainer", "cli"),
 ]

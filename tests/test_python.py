@@ -16,7 +16,7 @@ HOVER = ROOT / "examples/hover.h5"
     [
         (lambda out: codegen.export(HOVER, out), "expected a policy"),
         (lambda out: codegen.save(out / "a.h5", codegen.load(HOVER)), "expected a policy"),
-        (lambda out: codegen.export(codegen.load(HOVER), out, airframe="x500"), "load_aircraft"),
+        (lambda out: codegen.export(codegen.load(HOVER), out, airframe="family"), "one aircraft"),
         (lambda out: codegen.load(HOVER, action_clip=1), "give a pair"),
         (lambda out: codegen.load(ROOT / "examples"), "this is a folder"),
         (lambda out: trainer.train(Pendulum(trainer.Settings()), out), "not one Pendulum"),

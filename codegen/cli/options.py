@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from codegen.cli.parsing import positive
-from codegen.errors import CodegenError
+from codegen.flight.aircraft_files import one_airframe
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
 from codegen.options import DEFAULT_TARGET, Precision
@@ -73,11 +73,4 @@ class Meaning:
     ] = None
 
     def load_airframe(self) -> Airframe | None:
-        if not self.airframe:
-            return None
-        from trainer.environments.quadrotor import load_aircraft  # only here, since it slows the start
-
-        aircraft = load_aircraft(self.airframe)
-        if aircraft.family:
-            raise CodegenError("--airframe must be one aircraft, not the family")
-        return aircraft.airframe
+        return one_airframe(self.airframe) if self.airframe else None

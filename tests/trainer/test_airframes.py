@@ -5,11 +5,11 @@ import pytest
 
 from bench.training.l2f_fleet import Fleet, described
 from codegen import CodegenError
+from codegen.flight.aircraft import PRESETS
+from codegen.flight.aircraft_files import aircraft_toml
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.policies import ROOT
 from trainer.environments.quadrotor import load_aircraft
-from trainer.environments.quadrotor.aircraft import PRESETS
-from trainer.environments.quadrotor.aircraft_files import aircraft_toml
 
 LEAST = {"mass": "0.75", "arm_length": "0.11", "max_thrust": "9"}
 
@@ -101,3 +101,11 @@ def test_l2f_json_may_have_another_motor_order_and_speeds_in_rpm(tmp_path):
     ]:
         with pytest.raises(CodegenError, match=message):
             loaded(tmp_path, json.dumps({"dynamics": dynamics | {name: value}}))
+
+
+@pytest.mark.parametrize(
+    ("spin", "torque"), [("anticlockwise", -1), ("counterclockwise", -1), ("clockwise", 1)]
+)
+def test_a_rotor_turns_the_body_against_its_own_spin(tmp_path, spin, torque):
+    text = f'mass = 0.7\narm_length = 0.11\nmax_thrust = 9\nfront_right_spins = "{spin}"'
+    assert loaded(tmp_path, text).airframe.rotor_directions[0] == torque

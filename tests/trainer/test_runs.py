@@ -10,9 +10,9 @@ import pytest
 import codegen
 import trainer
 from codegen import CodegenError
+from codegen.flight.aircraft_files import aircraft_toml, load_aircraft
 from tests.support.policies import ROOT, raptor
 from tests.support.tasks import Brief, Fragile, Recall
-from trainer.environments.quadrotor.aircraft_files import aircraft_toml, load_aircraft
 from trainer.runs import training
 from trainer.settings import read_settings
 

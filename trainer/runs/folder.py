@@ -14,13 +14,13 @@ import codegen
 from codegen.charts import line_chart
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
+from codegen.flight.aircraft_files import aircraft_toml
 from codegen.formats import h5_bytes
 from codegen.model import Policy
 from trainer.algorithms.learner import Learner
 from trainer.arrays import Array
 from trainer.environments import Recipe
 from trainer.environments.quadrotor import load_aircraft
-from trainer.environments.quadrotor.aircraft_files import aircraft_toml
 from trainer.runs.inputs import Inputs, changes
 from trainer.runs.snapshots import restore, snapshot
 from trainer.settings import SETTINGS, Settings, checked

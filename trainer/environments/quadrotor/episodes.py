@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from codegen.flight.aircraft import Aircraft
+from codegen.flight.dynamics import ROTATION, lag_left, mixing
+from codegen.flight.state import State
 from trainer.arrays import Array
-from trainer.environments.quadrotor.aircraft import Aircraft
-from trainer.environments.quadrotor.dynamics import ROTATION, lag_left, mixing
-from trainer.environments.quadrotor.state import State
 from trainer.settings import Settings
 
 _LEAST_LIFT = 1.15  # in weights, so that no episode is lost from the start

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.errors import CodegenError, quoted
+from codegen.flight.state import State
 from codegen.model import Airframe, Standardize
 from codegen.model.airframe import GRAVITY
 from codegen.model.observation import KINDS, spelt, terms
 from trainer.arrays import Array
-from trainer.environments.quadrotor.state import State
 from trainer.mirrors import Mirror
 
 MOST_TERMS = 32

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from codegen.errors import CodegenError
-from trainer.arrays import CPU, Array, Draws
+from codegen.flight.aircraft import PRESETS, Aircraft, hover_speeds
+from codegen.flight.dynamics import Dynamics
+from codegen.flight.state import State
+from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import episodes
-from trainer.environments.quadrotor.aircraft import PRESETS, Aircraft, hover_speeds
-from trainer.environments.quadrotor.dynamics import Dynamics
 from trainer.environments.quadrotor.presets import presets
 from trainer.environments.quadrotor.sensors import Reading, Sensors, readings, reflections, with_history
-from trainer.environments.quadrotor.state import State
 from trainer.mirrors import Symmetry
 from trainer.settings import Settings
 
@@ -54,8 +54,8 @@ class Quadrotor(Environment):
 
         delays = math.ceil(settings.delay * settings.control_hz - 1e-9) + 1
         history = max(longest("actions") // 4, delays)
-        self.state = State(device, self.count, history, longest("past_rates") // 3, delays)
-        self.dynamics = Dynamics(frame, 1 / settings.control_hz, device, self.count)
+        self.state = State(self.count, history, longest("past_rates") // 3, delays, device.xp)
+        self.dynamics = Dynamics(frame, 1 / settings.control_hz, self.count, device.xp)
         self.starts = Draws(self._draw_episodes, self.count, device, settings.seed, 1)
         self.noises = Draws(self._draw_noise, self.count, device, settings.seed, 2)
         self._limits = device.put(np.repeat(LIMITS, 3 * self.count).reshape(9, -1))
@@ -141,14 +141,14 @@ class Quadrotor(Environment):
         return [*map(Reading, names), *[Reading("actions", slice(4 * pending))] * (pending > 0)]
 
     def _hovering(self) -> tuple[Array, Array]:
-        state, actions = State(CPU, 1, *self.state.lengths), 2 * hover_speeds(self.aircraft.airframe) - 1
+        state, actions = State(1, *self.state.lengths), 2 * hover_speeds(self.aircraft.airframe) - 1
         state.quaternion[0] = state.rotation[::4] = 1
         state.actions.reshape(-1, 4)[:] = actions
         _see_from_body(state)
         return state.all[self._sensors.rows, 0], actions
 
     def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
-        state = State(CPU, count, *self.state.lengths)
+        state = State(count, *self.state.lengths)
         episodes.draw_starts(state, rng)
         episodes.draw_parameters(state, rng, self.aircraft, self.settings)
         _see_from_body(state)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import CodegenError
+from codegen.flight.dynamics import mixing
 from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe, arm_length
-from trainer.arrays import Array
-from trainer.environments.quadrotor.dynamics import mixing
+from codegen.model.arrays import Floats
 
 QUADRANTS = np.sign(CRAZYFLIE.rotor_positions)  # front right, back right, back left, front left
-SPINS = {"counterclockwise": 1, "clockwise": -1}
+SPINS = {"counterclockwise": 1, "anticlockwise": 1, "clockwise": -1}
 LEAST_THRUST_TO_WEIGHT = 1.2
 
 # The Crazyflie's and the X500's ratios, which are alike although one is 65 times the heavier.
@@ -46,11 +46,11 @@ class Aircraft:
         return alike and (self.uncertainty, self.family) == (other.uncertainty, other.family)
 
 
-def hover_speeds(airframe: Airframe) -> Array:
+def hover_speeds(airframe: Airframe) -> Floats:
     """Of each rotor. One that cannot give its share reads 0 or 1."""
     speeds = np.linspace(0, 1, 1001)
     curve = np.maximum.accumulate(np.polyval(airframe.thrust_curve[::-1], speeds))
-    result: Array = np.interp(np.linalg.solve(mixing(airframe), [GRAVITY, 0, 0, 0]), curve, speeds)
+    result: Floats = np.interp(np.linalg.solve(mixing(airframe), [GRAVITY, 0, 0, 0]), curve, speeds)
     return result
 
 

@@ -5,11 +5,12 @@ one table of products and one matrix product. The rotors drive the attitude, and
 translation, so the three are solved in turn.
 """
 
+from typing import Any
+
 import numpy as np
 
+from codegen.flight.state import Array, State
 from codegen.model.airframe import GRAVITY, Airframe
-from trainer.arrays import Array, Device
-from trainer.environments.quadrotor.state import State
 
 _STAGE_TIMES = (0.5, 0.5, 1.0)
 _STAGE_WEIGHTS = np.array([1, 2, 2, 1]) / 6
@@ -38,20 +39,26 @@ def mixing(airframe: Airframe) -> Array:
 
 
 class Dynamics:
-    def __init__(self, airframe: Airframe, dt: float, device: Device, count: int) -> None:
+    def __init__(self, airframe: Airframe, dt: float, count: int, xp: Any = np) -> None:
+        def put(values: Array) -> Any:
+            return xp.array(values, dtype=np.float32, order="C")
+
+        def zeros(*shape: int) -> Any:
+            return xp.zeros(shape, np.float32)
+
         self._curve = airframe.thrust_curve.tolist()
-        self._mixing, self._rotation = device.put(mixing(airframe)), device.put(ROTATION)
+        self._mixing, self._rotation = put(mixing(airframe)), put(ROTATION)
         stages, whole = _attitude_matrices(airframe.inertia, dt)
-        self._stages, self._whole = [device.put(stage) for stage in stages], device.put(whole)
-        self._translation = device.put(_translation_matrix(dt))
-        self._sum = device.put(np.ones(4))
+        self._stages, self._whole = [put(stage) for stage in stages], put(whole)
+        self._translation = put(_translation_matrix(dt))
+        self._sum = put(np.ones(4))
 
         # At each stage: rates and quaternion at the step's start, angular accelerations, products.
-        self._terms = device.zeros(4, 7 + 3 + 3 * 7, count)
+        self._terms = zeros(4, 7 + 3 + 3 * 7, count)
         self._products = [terms[10:].reshape(3, 7, count) for terms in self._terms]
-        self._attitudes = device.zeros(4, 7, count)
+        self._attitudes = zeros(4, 7, count)
         # At each stage, the lift times x and y times the quaternion; the lifts; velocity; drift; 1.
-        self._pushes = device.zeros(32 + 4 + 3 + 3 + 1, count)
+        self._pushes = zeros(32 + 4 + 3 + 3 + 1, count)
         self._pushes[-1] = 1
         self._tilts = self._pushes[:32].reshape(4, 2, 4, count)
 

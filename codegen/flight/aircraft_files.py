@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import CodegenError, at, quoted
-from codegen.model.airframe import CRAZYFLIE, GRAVITY
-from codegen.model.arrays import checked
-from trainer.arrays import Array
-from trainer.environments.quadrotor.aircraft import (
+from codegen.flight.aircraft import (
     PRESETS,
     QUADRANTS,
     SPINS,
@@ -21,7 +18,9 @@ from trainer.environments.quadrotor.aircraft import (
     Uncertainty,
     estimated,
 )
-from trainer.settings import checked_value, parse_toml, read_text, require_known
+from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe
+from codegen.model.arrays import Floats, checked
+from codegen.tables import checked_value, parse_toml, read_text, require_known
 
 _POSITIVE = {"range": (1e-9, 10**9)}
 _SCALARS = ("mass", "arm_length", "max_thrust", "torque_constant", "motor_time_constant")
@@ -41,6 +40,19 @@ def load_aircraft(source: str | PathLike[str]) -> Aircraft:
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
         table = _from_l2f(text) if is_json else parse_toml(text)
         return _from_table({"name": path.stem} | table)
+
+
+def one_airframe(source: Airframe | Aircraft | str | PathLike[str]) -> Airframe:
+    """What `airframe` names, where a family will not do."""
+    if isinstance(source, str | PathLike):
+        source = load_aircraft(source)
+    if isinstance(source, Airframe):
+        return source
+    if not isinstance(source, Aircraft) or source.family:
+        raise CodegenError(
+            "`airframe` must be one aircraft, as a preset's name or a file, and not the family"
+        )
+    return source.airframe
 
 
 def aircraft_toml(aircraft: Aircraft) -> str:
@@ -86,7 +98,7 @@ def _checked(name: str, value: Any) -> Any:
     return _numbers(name, value, _LISTS[name])
 
 
-def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
     try:
         return checked(value, name, shape)
     except ValueError, CodegenError:
@@ -95,7 +107,7 @@ def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
         ) from None
 
 
-def _spin(directions: Array) -> str:
+def _spin(directions: Floats) -> str:
     for name, sign in SPINS.items():
         if np.array_equal(directions, sign * CRAZYFLIE.rotor_directions):
             return name
@@ -114,7 +126,7 @@ def _from_l2f(text: str) -> dict[str, Any]:
 
 
 def _l2f_table(dynamics: dict[str, Any]) -> dict[str, Any]:
-    def read(name: str, *shape: int) -> Array:
+    def read(name: str, *shape: int) -> Floats:
         return _numbers(name, dynamics[name], shape)
 
     def shared(name: str, *shape: int) -> Any:
@@ -145,12 +157,12 @@ def _l2f_table(dynamics: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _inertia(matrix: Array, inverse: Array) -> Array:
+def _inertia(matrix: Floats, inverse: Floats) -> Floats:
     """l2f writes six decimals, which leaves a small inertia one digit and its inverse twelve."""
     diagonal, inverted = np.diag(matrix), np.diag(inverse)
     if (inverted <= 0).any() or not np.allclose(diagonal, 1 / inverted, rtol=0.05, atol=1e-6):
         raise CodegenError("J_inv is not the inverse of J")
     if np.abs(matrix - np.diag(diagonal)).max() > 0.1 * diagonal.min():
         raise CodegenError("J is far from diagonal, and the model has the body's axes as its principal ones")
-    inertia: Array = 1 / inverted
+    inertia: Floats = 1 / inverted
     return inertia

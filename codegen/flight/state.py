@@ -1,6 +1,11 @@
 """All that differs between quadrotors, as the rows of one array, so that a reset is one masked copy."""
 
-from trainer.arrays import Array, Device
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]  # NumPy's, or CuPy's on a GPU
 
 
 class State:
@@ -35,14 +40,14 @@ class State:
     path_phase: Array
     path_turn: Array  # of the phase in a step
 
-    def __init__(self, device: Device, count: int, actions: int, past_rates: int, delays: int) -> None:
+    def __init__(self, count: int, actions: int, past_rates: int, delays: int, xp: Any = np) -> None:
         sizes = dict.fromkeys(State.__annotations__, 3) | {
             **dict.fromkeys(("quaternion", "action_change", "rotors", "response", "gains"), 4),
             **{"rotation": 9, "traits": 6, "lift": 1, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
             **{"actions": 4 * actions, "past_rates": 3 * past_rates, "delay_weights": delays},
         }
         self.lengths = (actions, past_rates, delays)
-        self.all = device.zeros(sum(sizes.values()), count)
+        self.all: Array = xp.zeros((sum(sizes.values()), count), np.float32)
         self.rows: dict[str, range] = {}
         first = 0
         for name, size in sizes.items():
