@@ -59,7 +59,8 @@ typedef enum {
     /* Only from the flight layer. */
     POLICY_BAD_ORIENTATION,
     POLICY_OUT_OF_ENVELOPE,
-    POLICY_BAD_LOOP_RATE
+    POLICY_BAD_LOOP_RATE,
+    POLICY_BAD_LIMITS
 } policy_status;
 
 /* Scratch, 776 bytes. The caller owns it; states share nothing. */

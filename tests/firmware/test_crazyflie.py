@@ -37,7 +37,7 @@ def firmware(tmp_path_factory):
 
 
 class Crazyflie:
-    def __init__(self, firmware, change=("", ""), enable=1, microseconds=50):
+    def __init__(self, firmware, change=("", ""), enable=1, microseconds=50, ignores_forces=False):
         includes = stand_in(firmware.source, "crazyflie.h")
         self.code = code = firmware.load(CC, includes, STAND_INS / "crazyflie.c", change=change)
         self.setpoint, self.state = (
@@ -50,6 +50,8 @@ class Crazyflie:
         )
         self.pid_integral = ctypes.c_uint32.in_dll(code, "pid_integral")
         ctypes.c_uint32.in_dll(code, "microseconds_per_call").value = microseconds
+        ctypes.c_bool.in_dll(code, "ignores_forces").value = ignores_forces
+        self.thrusts = memory(code, "thrusts", ctypes.c_int32, 4)
         code.controllerOutOfTreeInit()
         self.booted = code.controllerOutOfTreeTest() & 0xFF
         if enable:
@@ -70,13 +72,12 @@ class Crazyflie:
         return self.control.view(np.int32)[4]
 
     def tick(self, state=None, times=1):
-        """Gives the newtons of M1 to M4, as the firmware's power distribution would."""
+        """Gives the newtons of M1 to M4."""
         state = vehicle() if state is None else state
         self.state[:10], self.gyro[:] = state[[0, 1, 2, 3, 4, 5, 7, 8, 9, 6]], np.degrees(state[10:])
         for _ in range(times):
             self.code.tick()
-        levels = np.floor(65535 * self.control[:4]) if self.mode == FORCE else np.full(4, self.control[2])
-        newtons = levels / 65535 * THRUST_MAX
+        newtons = self.thrusts.clip(0, 65535) / 65535 * THRUST_MAX
         return np.where(newtons < THRUST_MIN, 0, newtons)
 
     def fly(self, simulator, seconds):
@@ -148,6 +149,17 @@ def test_a_stop_turns_the_motors_off_and_resets_the_memory(firmware):
     assert np.array_equal(*flights) and np.ptp(flights[0], axis=0).all()
 
 
+@pytest.mark.parametrize("enable", [0, 1])
+def test_a_release_that_ignores_forces_fails_the_boot_test_and_still_stops(firmware, enable):
+    crazyflie = Crazyflie(firmware, enable=enable, ignores_forces=True)
+    assert not crazyflie.booted
+    for stop, state in ((crazyflie.stop, vehicle()), (crazyflie.aim, vehicle(rates=(np.nan, 0, 0)))):
+        crazyflie.aim()
+        assert crazyflie.tick(times=20).all() and not crazyflie.variable("log_active").value
+        stop()
+        assert not crazyflie.tick(state).any()
+
+
 @pytest.mark.parametrize(
     "modes",
     [(DISABLE, DISABLE, ABSOLUTE, VELOCITY, DISABLE), (VELOCITY,) * 4 + (DISABLE,), (DISABLE,) * 5],
@@ -206,7 +218,7 @@ def test_the_envelope_is_a_parameter(firmware):
     crazyflie = Crazyflie(firmware)
     crazyflie.aim()
     crazyflie.variable("param_maxRate", ctypes.c_float).value = 0.99
-    crazyflie.tick(vehicle(rates=(1, 0, 0)), times=2)
+    crazyflie.tick(vehicle(rates=(1, 0, 0)), times=12)
     assert crazyflie.variable("log_status").value == OUT_OF_ENVELOPE
 
 

@@ -15,6 +15,7 @@ from codegen.toolchain.bench import count_cycles
 from codegen.toolchain.runner import compiled
 from tests.support.builds import CC, CORE, CORE_CC, CXX, HOST_COMPILERS, STRICT
 from tests.support.flying import (
+    BAD_LIMITS,
     BAD_LOOP_RATE,
     BAD_ORIENTATION,
     FLYING_PRECISIONS,
@@ -160,7 +161,7 @@ def test_bad_sensor_values_give_a_status_and_leave_no_trace_under_fast_math(comp
 def test_no_input_gives_a_motor_command_outside_0_to_1(values, upright):
     for layer in (everything(), mixer()):
         layer.reset(100)
-        layer.limit(tilt=np.inf, rate=np.inf)
+        assert layer.limit(tilt=np.pi, rate=100) == OK
         _, motors = layer.step(vehicle(values[:3], values[3:6]) if upright else values[:13], values[13:])
         assert ((motors >= 0) & (motors <= 1)).all()
 
@@ -176,11 +177,44 @@ def test_no_input_gives_a_motor_command_outside_0_to_1(values, upright):
 def test_leaving_the_envelope_latches_until_reset(inside, outside, limit):
     layer = raptor_layer()
     layer.reset(500)
-    assert [layer.step(state)[0] for state in (inside, outside, inside)] == [OK, *[OUT_OF_ENVELOPE] * 2]
+    patience = 5 if limit == "rate" else 0
+    statuses = [layer.step(state)[0] for state in (inside, *[outside] * (patience + 1), inside)]
+    assert statuses == [OK] * (patience + 1) + [OUT_OF_ENVELOPE] * 2
     assert not layer.step(inside)[1].any()
     layer.reset(500)
-    layer.limit(**{limit: 30})
-    assert layer.step(outside)[0] == OK
+    layer.limit(**{limit: 30 if limit == "rate" else np.pi})
+    assert [layer.step(outside)[0] for _ in range(9)] == [OK] * 9
+
+
+@pytest.mark.parametrize("loop_hz", [100, 500])
+def test_a_gyro_spike_is_flown_with_the_rates_from_before(loop_hz):
+    layer, flights = raptor_layer(), []
+    for spike in ((1, 2, 3), (25, 0, 0)):
+        layer.reset(loop_hz)
+        rates = [(1, 2, 3), spike] * 20
+        flights.append([np.hstack(layer.step(vehicle((i / 99, 0, 0), rates=r))) for i, r in enumerate(rates)])
+    assert np.array_equal(*flights) and not np.array(flights)[..., 0].any()
+
+
+@cache
+def fast_math():
+    return FlightLayer(EVERYTHING, flags=["-O2", "-ffast-math"])
+
+
+@pytest.mark.parametrize("limit", ["tilt", "rate", "position", "velocity", "yaw"])
+def test_senseless_limits_are_refused_and_the_old_ones_stay(limit):
+    layer = fast_math()
+    for value in (0, -1, np.nan, np.inf, {"tilt": 60, "rate": 1200, "yaw": 45}.get(limit, 1e9)):
+        layer.reset(100)
+        assert layer.limit(tilt=0.5, position=0.25) == OK and layer.limit(**{limit: value}) == BAD_LIMITS
+        assert layer.step(vehicle(position=(9, 0, 0)))[0] == OK
+        assert layer.observation[0] == pytest.approx(0.25, rel=1e-4)
+        assert layer.step(vehicle(orientation=turned((1, 0, 0), 0.6)))[0] == OUT_OF_ENVELOPE
+
+
+def test_a_senseless_limit_given_when_compiling_never_flies():
+    layer = FlightLayer(EVERYTHING, flags=["-DPOLICY_MAX_TILT=60"])
+    assert layer.reset(100) == layer.step(vehicle())[0] == BAD_LIMITS
 
 
 def test_the_limits_can_be_set_when_compiling():

@@ -17,7 +17,7 @@ from codegen.options import Precision
 from tests.support.builds import CC
 from tests.support.policies import ROOT, raptor
 
-OK, NOT_FINITE, _, BAD_ORIENTATION, OUT_OF_ENVELOPE, BAD_LOOP_RATE = range(6)
+OK, NOT_FINITE, _, BAD_ORIENTATION, OUT_OF_ENVELOPE, BAD_LOOP_RATE, BAD_LIMITS = range(7)
 FLYING_PRECISIONS = [precision.value for precision in Precision if precision != "int8"]
 ISAAC_LAB = "LinearVelocityBodyFrame.AngularVelocity.ProjectedGravity.TargetPositionBodyFrame"
 STAND_INS = ROOT / "tests" / "firmware" / "stand_ins"
@@ -29,7 +29,7 @@ policy_flight flight;
 int reset(uint32_t hz) { return policy_flight_reset(&flight, hz); }
 int step(const policy_vehicle *v, const policy_target *t, float *m)
 { return policy_flight_step(&flight, v, t, m); }
-void limit(const policy_limits *limits) { policy_flight_limit(&flight, limits); }
+int limit(const policy_limits *limits) { return policy_flight_limit(&flight, limits); }
 const float *observation(void) { return flight.observation; }
 """
 
@@ -64,7 +64,7 @@ class FlightLayer:
         self.observation = np.ctypeslib.as_array(self._library.observation(), [policy.input_size])
 
     def limit(self, tilt=1.57, rate=20, position=0.5, velocity=2, yaw=0.75):
-        self._library.limit(pointer(floats(tilt, rate, position, velocity, yaw)))
+        return self._library.limit(pointer(floats(tilt, rate, position, velocity, yaw)))
 
     def reset(self, loop_hz):
         return self._library.reset(ctypes.c_uint32(loop_hz))

@@ -5,6 +5,8 @@ setpoint_t setpoint;
 sensorData_t sensors;
 state_t state;
 control_t control;
+motors_thrust_uncapped_t thrusts;
+bool ignores_forces; /* as releases up to 2025.09.1 do */
 uint32_t microseconds_per_call = 50, pid_integral;
 
 uint64_t usecTimestamp(void)
@@ -28,8 +30,21 @@ void controllerPid(control_t *out, const setpoint_t *wanted, const sensorData_t 
     pid_integral = thrust == 0.0f ? 0 : pid_integral + 1;
 }
 
+void powerDistribution(const control_t *in, motors_thrust_uncapped_t *out)
+{
+    static const float rolls[4] = {-0.5f, -0.5f, 0.5f, 0.5f}, pitches[4] = {0.5f, -0.5f, -0.5f, 0.5f}, yaws[4] = {1, -1, 1, -1};
+    for (int i = 0; i < 4; ++i) {
+        if (in->controlMode == controlModeLegacy) {
+            out->list[i] = in->thrust + rolls[i] * in->roll + pitches[i] * in->pitch + yaws[i] * in->yaw;
+        } else if (!ignores_forces) {
+            out->list[i] = UINT16_MAX * in->normalizedForces[i];
+        }
+    }
+}
+
 void tick(void)
 {
     static stabilizerStep_t step;
     controllerOutOfTree(&control, &setpoint, &sensors, &state, ++step);
+    powerDistribution(&control, &thrusts);
 }

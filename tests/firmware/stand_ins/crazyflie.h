@@ -33,7 +33,9 @@ typedef struct {
     };
     enum { controlModeLegacy, controlModeForceTorque, controlModeForce } controlMode;
 } control_t;
+typedef union { int32_t list[4]; } motors_thrust_uncapped_t;
 
+void powerDistribution(const control_t *, motors_thrust_uncapped_t *);
 void controllerOutOfTreeInit(void);
 bool controllerOutOfTreeTest(void);
 void controllerOutOfTree(control_t *, const setpoint_t *, const sensorData_t *, const state_t *, stabilizerStep_t);
