@@ -9,6 +9,13 @@ from codegen.errors import CodegenError, at, quoted
 from codegen.options import RAPTOR_OBSERVATION
 from codegen.tables import checked_value, parse_toml, read_text, require_known
 
+# The groups of settings that each algorithm reads.
+ALGORITHMS = {
+    "ppo": ("learning", "ppo"),
+    "sac": ("learning", "sac"),
+    "distill": ("learning", "ppo", "distill"),
+}
+
 
 def _setting(
     scope: str, default: Any, purpose: str, low: float = 0, high: float = math.inf, *, choices: str = ""
@@ -21,7 +28,7 @@ def _setting(
 class Settings:
     """These defaults suit an unknown task. Each built-in environment has presets that replace some."""
 
-    algorithm: str = _setting("run", "ppo", "the learning algorithm", choices="ppo sac distill")
+    algorithm: str = _setting("run", "ppo", "the learning algorithm", choices=" ".join(ALGORITHMS))
     seed: int = _setting("run", 0, "the same seed repeats a run exactly", 0, 2**63 - 1)
     steps: int = _setting("run", 300_000, "environment steps in all", 1)
     environments: int = _setting("run", 16, "how many run side by side", 1, 2**20)

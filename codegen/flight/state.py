@@ -40,12 +40,15 @@ class State:
     path_phase: Array
     path_turn: Array  # of the phase in a step
 
+    grows = True
+
     def __init__(self, count: int, actions: int, past_rates: int, delays: int, xp: Any = np) -> None:
         sizes = dict.fromkeys(State.__annotations__, 3) | {
             **dict.fromkeys(("quaternion", "action_change", "rotors", "response", "gains"), 4),
             **{"rotation": 9, "traits": 6, "lift": 1, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
             **{"actions": 4 * actions, "past_rates": 3 * past_rates, "delay_weights": delays},
         }
+        self.saved = tuple(sizes)
         self.lengths = (actions, past_rates, delays)
         self.all: Array = xp.zeros((sum(sizes.values()), count), np.float32)
         self.rows: dict[str, range] = {}

@@ -116,7 +116,7 @@ def test_fine_tuning_moves_raptor_a_little_and_keeps_its_shape():
         ({"control_hz": 50}, {"control_hz": 100}, "trained at 50 Hz"),
         ({"action_meaning": "thrust_moments"}, {}, "action is"),
         ({"action_clip": Clip(np.zeros(4), np.ones(4))}, {}, "other bounds"),
-        ({"meta": ""}, {}, "give --observation"),
+        ({"meta": ""}, {}, "give `observation`"),
     ],
 )
 def test_fine_tuning_refuses_a_policy_whose_numbers_mean_something_else(changes, options, message):

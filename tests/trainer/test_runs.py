@@ -13,7 +13,9 @@ from codegen import CodegenError
 from codegen.flight.aircraft_files import aircraft_toml, load_aircraft
 from tests.support.policies import ROOT, raptor
 from tests.support.tasks import Brief, Fragile, Recall
+from trainer.environments import Quadrotor
 from trainer.runs import training
+from trainer.runs.migrations import migrated
 from trainer.settings import read_settings
 
 TINY = {"environments": 8, "hidden": (8,), "critic_hidden": (8,), "batch": 32, "steps": 640}
@@ -185,6 +187,30 @@ def test_runs_that_version_1_stored_still_resume(tmp_path, name):
     np.testing.assert_allclose(
         ended.policy.run(wanted.example.observations), wanted.example.actions, atol=1e-3
     )
+    assert trainer.train(RUNS[name][0], tmp_path, resume=True).policy.sha256 == ended.policy.sha256
+
+
+def test_the_migration_names_each_row_of_a_version_1_quadrotor():
+    stored = dict(np.load(ROOT / "tests" / "trainer" / "runs_1" / "quadrotor" / "state.npz"))
+    arrays = migrated(stored, 1, Quadrotor(trainer.Settings(environments=8, delay=0.015)))
+    state = {path.rpartition("state.")[2]: rows for path, rows in arrays.items()}
+    np.testing.assert_allclose((state["quaternion"] ** 2).sum(0), 1, atol=1e-5)
+    np.testing.assert_allclose((state["rotation"] ** 2).sum(0), 3, atol=1e-4)
+    np.testing.assert_allclose(state["delay_weights"].sum(0), 1, atol=1e-6)
+    np.testing.assert_allclose(np.exp(state["traits"][:4]), state["response"], rtol=1e-5)
+    np.testing.assert_array_equal(state["path_turn"], state["all"][-3:])
+
+
+def test_a_run_resumes_in_a_simulator_that_has_grown(tmp_path):
+    trainer.train("quadrotor", tmp_path, **PPO)
+    stored = dict(np.load(tmp_path / "state.npz"))
+    del stored["runner.episodes.environment.state.wind"]
+    np.savez(tmp_path / "state.npz", **stored)
+    assert trainer.train("quadrotor", tmp_path, resume=True).metrics[-1]["steps"] == 640
+    del stored["networks.0.parameters"]
+    np.savez(tmp_path / "state.npz", **stored)
+    with pytest.raises(CodegenError, match=r"lacks networks\.0\.parameters"):
+        trainer.train("quadrotor", tmp_path, resume=True)
 
 
 @pytest.mark.parametrize(

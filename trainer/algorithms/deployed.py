@@ -1,9 +1,7 @@
 """The actor as it will be flown: without exploration, and trimmed."""
 
-import numpy as np
-
-from codegen.model import Activation, Layer, MultiAgent, SampleAndSquash
-from codegen.model.containers import appended
+from codegen.model import Activation, Layer
+from trainer.algorithms.head import Head
 from trainer.arrays import Array
 from trainer.environments import Environment
 from trainer.episodes import action_ends
@@ -15,28 +13,19 @@ _SETTLING_STEPS = 300
 class Deployed:
     """Holds a copy of the actor. Its actions come before the clip and the scale."""
 
-    def __init__(self, actor: Network, environment: Environment) -> None:
-        self.network, self._agents = actor.copy(), environment.agents
-        self._squashed = environment.settings.algorithm == "sac"
+    def __init__(self, actor: Network, head: Head, environment: Environment) -> None:
+        self.network, self._head, self._agents = actor.copy(), head, environment.agents
         if environment.settings.trim and environment.equilibrium is not None:
             self._trim(environment, *environment.equilibrium)
 
     def act(self, observations: Array, memory: Array | None = None) -> Array:
-        means = self._means(observations, memory)
-        return np.tanh(means) if self._squashed else means
+        return self._head.action(self._means(observations, memory))
 
     def layers(self) -> Layer:
-        actor = self.network.frozen()
-        if not self._squashed:
-            return actor
-        head = SampleAndSquash(self.network.stages[-1].layer.output_size // 2)
-        if isinstance(actor, MultiAgent):
-            return MultiAgent(appended(actor.content, head), actor.agents)
-        return appended(actor, head)
+        return self._head.attached(self.network.frozen())
 
     def _means(self, observations: Array, memory: Array | None) -> Array:
-        outputs, batch = self.network.step(observations, memory), observations.shape[1]
-        return outputs.reshape(self._agents, 2, -1)[:, 0].reshape(-1, batch) if self._squashed else outputs
+        return self._head.means(self.network.step(observations, memory), self._agents)
 
     def _trim(self, environment: Environment, observation: Array, action: Array) -> None:
         """Shifts the output so that the policy, at rest on its target, gives the action that keeps it there.
@@ -47,8 +36,7 @@ class Deployed:
         if getattr(last.layer, "activation", None) is not Activation.IDENTITY:
             return
         rescale, memory = action_ends(environment)[1], self.network.memory(1)
-        wanted = (action - rescale.offset) / rescale.scale
+        wanted = self._head.mean_for((action - rescale.offset) / rescale.scale)
         for _ in range(_SETTLING_STEPS if self.network.recurrent else 1):
             means = self._means(put(observation[:, None]), memory)
-        wanted = np.arctanh(wanted) if self._squashed else wanted
         last.parameters["biases"][: len(wanted)] += put(wanted[:, None]) - means

@@ -9,14 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from codegen.model import Layer
 from trainer.algorithms.learner import Learner
+from trainer.algorithms.networks import new_actor
 from trainer.algorithms.ppo import PPO
 from trainer.algorithms.runner import Runner
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment, Outcome
 from trainer.nn import Network
 
-STUDENT_STD = 0.03
+_STUDENT_STD = 0.03
 _SEQUENCE_STEPS = 64
 _SEQUENCES = 64  # in a minibatch
 _RATE_FACTOR = 2.5  # a lesson is far less noisy than a policy gradient
@@ -50,11 +52,14 @@ class Informed(Environment):
 class Distillation(Learner):
     saved = (*Learner.saved, "teacher", "runner", "environment")
 
-    def __init__(self, environment: Environment, actor: Network, teacher: PPO, *, track: bool = True) -> None:
-        super().__init__(environment, [actor], track)
-        self.teacher = teacher
-        self.runner = Runner(environment, actor, teacher.actor, _SEQUENCE_STEPS)
-        self.episodes = self.runner.episodes = teacher.episodes
+    def __init__(self, environment: Environment, init: Layer | None = None) -> None:
+        super().__init__(environment, init)
+        self.teacher = PPO(Informed(environment))
+        self.runner = Runner(environment, self.actor, self.teacher.actor, _SEQUENCE_STEPS)
+        self.episodes = self.runner.episodes = self.teacher.episodes
+
+    def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
+        return [new_actor(self.environment, rng, self.head, init, _STUDENT_STD)]
 
     def _iterate(self) -> dict[str, float]:
         if self.teacher.finished:

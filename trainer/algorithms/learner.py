@@ -6,8 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from codegen.model import Layer
 from trainer.algorithms.deployed import Deployed
-from trainer.arrays import Array, on_host
+from trainer.algorithms.head import Head
+from trainer.arrays import CPU, Array, on_host
 from trainer.environments import Environment
 from trainer.episodes import Episodes, action_ends
 from trainer.nn import Network
@@ -20,13 +22,15 @@ class Learner(ABC):
     """Its settings are the environment's, and its first network is the actor."""
 
     saved: ClassVar[tuple[str, ...]] = ("steps", "optimisers", "networks", "reward_squares", "reward_batches")
+    head: ClassVar[Head] = Head()
     episodes: Episodes
 
-    def __init__(self, environment: Environment, networks: list[Network], track: bool) -> None:
-        """With `track`, the actor's statistics follow the observations, unless the environment gives them."""
-        self.environment, self.settings, self.networks = environment, environment.settings, networks
+    def __init__(self, environment: Environment, init: Layer | None = None) -> None:
+        """`init` gives the actor's layers, whose statistics then stay as they are."""
+        self.environment, self.settings = environment, environment.settings
+        self.networks = networks = self._new_networks(CPU.generator(self.settings.seed, 0), init)
         self.actor, clip = networks[0], action_ends(environment)[0]
-        self._tracks_actor = track and environment.observation_scaling is None
+        self._tracks_actor = init is None and environment.observation_scaling is None
         self._low, self._high = (environment.device.put(bound[:, None]) for bound in (clip.low, clip.high))
         options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
         self.optimisers = [
@@ -54,6 +58,9 @@ class Learner(ABC):
         return {"steps": self.steps, **self.episodes.statistics(), **metrics}
 
     @abstractmethod
+    def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]: ...
+
+    @abstractmethod
     def _iterate(self) -> dict[str, float]: ...
 
     def _clipped(self, actions: Array) -> Array:
@@ -61,7 +68,7 @@ class Learner(ABC):
         return result
 
     def deployed(self) -> Deployed:
-        return Deployed(self.actor, self.environment)
+        return Deployed(self.actor, self.head, self.environment)
 
     def usual_reward(self, rewards: Array) -> float:
         """The root mean square of all rewards so far. In this unit, one set of settings suits any task."""

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from codegen.model import Layer
 from trainer.algorithms.learner import Learner
+from trainer.algorithms.networks import new_actor, new_critic
 from trainer.algorithms.runner import Dataset, Runner, log_probabilities, log_std_column
 from trainer.arrays import CPU, Array, on_host
 from trainer.environments import Environment
@@ -19,20 +21,22 @@ class PPO(Learner):
 
     saved = (*Learner.saved, "runner")
 
-    def __init__(
-        self, environment: Environment, actor: Network, critic: Network, *, track: bool = True
-    ) -> None:
-        super().__init__(environment, [actor, critic], track)
-        self.critic, settings = critic, self.settings
+    def __init__(self, environment: Environment, init: Layer | None = None) -> None:
+        super().__init__(environment, init)
+        self.critic, settings = self.networks[1], self.settings
         self.runner = Runner(
             environment,
-            actor,
-            critic,
+            self.actor,
+            self.critic,
             settings.rollout_steps,
             step_limit=settings.step_limit,
             truncate_rollouts=settings.truncate_rollouts,
         )
         self.episodes = self.runner.episodes
+
+    def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
+        actor = new_actor(self.environment, rng, self.head, init, self.settings.initial_std)
+        return [actor, new_critic(self.environment, rng)]
 
     def _iterate(self) -> dict[str, float]:
         settings, runner = self.settings, self.runner

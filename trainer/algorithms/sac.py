@@ -4,10 +4,16 @@ import math
 
 import numpy as np
 
+from codegen.errors import CodegenError
+from codegen.model import Layer, MultiAgent, SampleAndSquash
+from codegen.model.containers import appended
+from trainer.algorithms.head import Head
 from trainer.algorithms.learner import Learner
+from trainer.algorithms.networks import new_actor, new_critic
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment
 from trainer.episodes import Episodes
+from trainer.mirrors import Mirror
 from trainer.nn import Network
 
 _LOG_STD_RANGE = (-20, 2)  # RLtools' and the paper's
@@ -40,20 +46,55 @@ class Replay:
         return [columns[None, part] for part in self._parts]
 
 
+class SquashedHead(Head):
+    """Each agent's means, then its log-stds. The action is the tanh of a sample."""
+
+    def means(self, outputs: Array, agents: int) -> Array:
+        return outputs.reshape(agents, 2, -1)[:, 0].reshape(-1, outputs.shape[1])
+
+    def action(self, means: Array) -> Array:
+        return np.tanh(means)
+
+    def mean_for(self, action: Array) -> Array:
+        return np.arctanh(action.clip(-0.99, 0.99))
+
+    def first_outputs(self, action: Array, std: float) -> Array:
+        return np.concatenate([self.mean_for(action), np.full(len(action), np.log(std))])
+
+    def mirror(self, action: Mirror) -> Mirror:
+        return Mirror.joined([action, action.unsigned()])
+
+    def attached(self, actor: Layer) -> Layer:
+        if isinstance(actor, MultiAgent):
+            return MultiAgent(self.attached(actor.content), actor.agents)
+        return appended(actor, SampleAndSquash(actor.output_size // 2))
+
+    def detached(self, layers: list[Layer]) -> list[Layer]:
+        if not isinstance(layers[-1], SampleAndSquash):
+            raise CodegenError("SAC fine-tunes only a policy that SAC trained; use PPO")
+        return layers[:-1]
+
+
 class SAC(Learner):
-    """The actor gives each agent's means, then its log-stds. Critics see privileged inputs and the action."""
+    """Its critics see the privileged observation and the action."""
 
     saved = (*Learner.saved, "episodes", "replay", "targets", "log_temperature", "reward_scale")
+    head = SquashedHead()
 
-    def __init__(
-        self, environment: Environment, actor: Network, critics: list[Network], *, track: bool = True
-    ) -> None:
-        super().__init__(environment, [actor, *critics], track)
-        self.critics, self.targets = critics, [critic.copy() for critic in critics]
+    def __init__(self, environment: Environment, init: Layer | None = None) -> None:
+        super().__init__(environment, init)
+        self.critics = self.networks[1:]
+        self.targets = [critic.copy() for critic in self.critics]
         self.episodes = Episodes(environment, self.settings.step_limit)
         self.replay = Replay(environment)
         self.log_temperature = environment.device.put([math.log(self.settings.temperature)])
         self.reward_scale = 0.0  # set when learning starts
+
+    def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
+        actor = new_actor(self.environment, rng, self.head, init, std=None)
+        if actor.recurrent:
+            raise CodegenError("SAC trains only feed-forward networks; use PPO for a recurrent one")
+        return [actor, *(new_critic(self.environment, rng, sees_action=True) for _ in range(2))]
 
     def _iterate(self) -> dict[str, float]:
         settings = self.settings

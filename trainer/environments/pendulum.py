@@ -59,7 +59,7 @@ class Pendulum(Environment):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return _SMALL | (_SAC if chosen.get("algorithm") == "sac" else _PPO)
+        return _SMALL | {"sac": _SAC}.get(chosen.get("algorithm", ""), _PPO)
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state, self.starts(), where=which)

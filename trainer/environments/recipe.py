@@ -13,7 +13,7 @@ from codegen.extras import require_extra
 from trainer.environments.base import Environment
 from trainer.environments.pendulum import Pendulum
 from trainer.environments.quadrotor import Aircraft, Quadrotor
-from trainer.settings import SETTINGS, Settings, checked
+from trainer.settings import ALGORITHMS, SETTINGS, Settings, checked
 
 BUILT_IN: dict[str, type[Environment]] = {"pendulum": Pendulum, "quadrotor": Quadrotor}
 
@@ -55,14 +55,7 @@ class Recipe:
 
     def applicable(self, algorithm: str) -> list[str]:
         """The names of the settings that have an effect."""
-        scopes = (
-            "run",
-            "network",
-            "learning",
-            algorithm,
-            *["ppo"] * (algorithm == "distill"),
-            *self.kind.scopes,
-        )
+        scopes = ("run", "network", *ALGORITHMS[algorithm], *self.kind.scopes)
         return [name for name, setting in SETTINGS.items() if setting.metadata["scope"] in scopes]
 
     def settings(self, chosen: Mapping[str, Any], *, recurrent: bool = False) -> Settings:

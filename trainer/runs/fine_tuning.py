@@ -5,20 +5,11 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model import (
-    Activation,
-    Dense,
-    Layer,
-    MultiAgent,
-    Policy,
-    Rescale,
-    SampleAndSquash,
-    Sequential,
-    TD3Sampling,
-)
+from codegen.model import Activation, Dense, Layer, MultiAgent, Policy, Rescale, Sequential
 from codegen.model.algebra import clip_after, fold_backward
 from codegen.model.closed_loop import require_fit
 from codegen.model.observation import observation_string
+from trainer.algorithms.head import Head
 from trainer.environments import Environment
 from trainer.episodes import action_ends
 
@@ -35,7 +26,7 @@ def fine_tuning_settings(policy: Policy, applicable: list[str], chosen: dict[str
     } | chosen
 
 
-def trainable(policy: Policy, environment: Environment) -> Layer:
+def trainable(policy: Policy, environment: Environment, head: Head) -> Layer:
     """An actor with the policy's actions, once the trainer's own clip and scale follow it."""
     require_fit(policy, environment)
     if policy.observation_clip is not None:
@@ -43,15 +34,7 @@ def trainable(policy: Policy, environment: Environment) -> Layer:
     *leaves, (last, agents) = policy.actor.leaves()
     if any(count != agents for _, count in leaves):
         raise CodegenError("only part of the policy is shared between agents, which the trainer cannot learn")
-    layers = [*(leaf for leaf, _ in leaves), last]
-    if environment.settings.algorithm == "sac":
-        if not isinstance(layers.pop(), SampleAndSquash):
-            raise CodegenError("SAC fine-tunes only a policy that SAC trained; use PPO")
-    elif isinstance(last, TD3Sampling):
-        layers.pop()
-    elif isinstance(last, SampleAndSquash) and _is_linear(layers[-2]):
-        weights, biases = (array[: last.size] for array in layers[-2].parameters.values())
-        layers[-2:] = [Dense(weights, biases, Activation.TANH)]
+    layers = head.detached([*(leaf for leaf, _ in leaves), last])
 
     clip, wanted = action_ends(environment)
     own = policy.action_scale or Rescale(np.ones(policy.output_size), np.zeros(policy.output_size))
@@ -61,11 +44,7 @@ def trainable(policy: Policy, environment: Environment) -> Layer:
         if not np.allclose([bounds.low, bounds.high], [clip.low, clip.high], atol=1e-5):
             raise CodegenError("the policy clips its actions to other bounds than the environment's")
     if not np.allclose([change.scale - 1, change.offset], 0, atol=1e-6):
-        if not (isinstance(last, Dense) and _is_linear(last) and agents == 1):
+        if not (isinstance(last, Dense) and last.activation is Activation.IDENTITY and agents == 1):
             raise CodegenError("the policy's actions span another range than the environment's")
         layers[-1] = fold_backward(last, change)
     return Sequential(layers) if agents == 1 else MultiAgent(Sequential(layers), agents)
-
-
-def _is_linear(layer: Layer) -> bool:
-    return isinstance(layer, Dense) and layer.activation is Activation.IDENTITY

@@ -22,10 +22,10 @@ from trainer.arrays import Array
 from trainer.environments import Recipe
 from trainer.environments.quadrotor import load_aircraft
 from trainer.runs.inputs import Inputs, changes
+from trainer.runs.migrations import STATE_VERSION, migrated
 from trainer.runs.snapshots import restore, snapshot
 from trainer.settings import SETTINGS, Settings, checked
 
-STATE_VERSION = 1
 Metrics = list[dict[str, float]]
 
 
@@ -118,7 +118,7 @@ class RunFolder:
                 with self.state.open("rb") as stream:
                     self._arrays = dict(np.load(stream, allow_pickle=False))
                 self._about = about = json.loads(self._arrays["about"].item())
-                if about["version"] != STATE_VERSION:
+                if about["version"] not in range(1, STATE_VERSION + 1):
                     raise CodegenError(f"it has version {about['version']}, which a later release wrote")
                 settings = {name: checked(name, value) for name, value in about["settings"].items()}
                 environment = str(about["environment"])
@@ -138,6 +138,7 @@ class RunFolder:
 
     def restore(self, learner: Learner) -> Metrics:
         with at(self.state):
-            restore(learner, self._arrays, learner.environment.device)
-        self._arrays = {}
+            arrays = migrated(self._arrays, self._about["version"], learner.environment)
+            restore(learner, arrays, learner.environment.device)
+        self._arrays, self._about["version"] = {}, STATE_VERSION
         return list(self._about["metrics"])

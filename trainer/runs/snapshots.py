@@ -17,12 +17,15 @@ def snapshot(root: object) -> dict[str, Array]:
 
 def restore(root: object, arrays: Mapping[str, Array], device: Device) -> None:
     """Arrays are filled in place, for others hold views of them. An owner with a `restored` method
-    may get arrays of a new size instead, and is then told."""
+    may get arrays of a new size instead, and is then told. One that `grows` keeps its own value of what an
+    earlier release did not store."""
     for path, owner, name in _places(root, ""):
         if not name:
             owner.restored()
             continue
         if path not in arrays:
+            if getattr(owner, "grows", False):
+                continue
             raise CodegenError(f"it lacks {path}")
         current, stored = getattr(owner, name), arrays[path]
         if isinstance(current, int | float) and not stored.shape:

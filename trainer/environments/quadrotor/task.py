@@ -30,7 +30,7 @@ class Quadrotor(Environment):
 
     name = "quadrotor"
     scopes = ("quadrotor",)
-    saved = ("state.all", "starts", "noises")
+    saved = ("state", "starts", "noises")
     action_meaning = "rotor_speeds"
     evaluation_episodes = 1024
     # Whether mirror images earn the same, and rest on the target the most. A custom reward has to say so.

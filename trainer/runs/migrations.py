@@ -1,0 +1,31 @@
+"""Training state that an earlier release stored, brought to today's version."""
+
+from trainer.arrays import Array
+from trainer.environments import Environment, Quadrotor
+
+STATE_VERSION = 2
+
+# Version 1 kept a quadrotor's state as the rows of one array. None is a length that the settings give.
+_QUADROTOR_ROWS_1 = {
+    **{"position": 3, "velocity": 3, "rates": 3, "quaternion": 4, "action_change": 4, "rotation": 9},
+    **{"rotors": 4, "lift": 1, "angular_acceleration": 3, "actions": None, "past_rates": None},
+    **{"body_target": 3, "body_velocity": 3, "body_gravity": 3, "drift": 3, "response": 4, "gains": 4},
+    **{"traits": 6, "delay": 1, "delay_weights": None, "rise": 5, "fall": 5, "noise": 1, "wind": 3},
+    **{"path_peak": 3, "path_phase": 3, "path_turn": 3},
+}
+
+
+def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:
+    if version == 1 and isinstance(environment, Quadrotor):
+        return arrays | _named_rows(arrays, environment)
+    return arrays
+
+
+def _named_rows(arrays: dict[str, Array], quadrotor: Quadrotor) -> dict[str, Array]:
+    named = {}
+    for path in (path for path in arrays if path.endswith("environment.state.all")):
+        rows = arrays[path]
+        for name, size in _QUADROTOR_ROWS_1.items():
+            size = size or len(getattr(quadrotor.state, name))
+            named[path.removesuffix("all") + name], rows = rows[:size], rows[size:]
+    return named
