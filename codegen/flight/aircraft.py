@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.flight.dynamics import mixing
-from codegen.model.airframe import CRAZYFLIE, GRAVITY, Airframe, arm_length
+from codegen.model.airframe import CRAZYFLIE, GRAVITY, USUAL_LATENCY, Airframe, arm_length
 from codegen.model.arrays import Floats
 
 QUADRANTS = np.sign(CRAZYFLIE.rotor_positions)  # front right, back right, back left, front left
@@ -66,9 +66,11 @@ def estimated(measured: dict[str, Any], uncertain: dict[str, float]) -> Aircraft
                 widened[name] = 2 * getattr(Uncertainty, name)
         return measured.get(name, estimate)
 
-    for choices in (("mass",), ("arm_length", "rotor_positions"), ("max_thrust", "thrust_curve")):
+    if "mass" not in measured:
+        raise CodegenError("give mass")
+    for choices in (("arm_length", "rotor_positions"), ("max_thrust", "hover_throttle", "thrust_curve")):
         if sum(name in measured for name in choices) != 1:
-            raise CodegenError(f"give {'exactly one of ' * (len(choices) > 1)}{' and '.join(choices)}")
+            raise CodegenError(f"give exactly one of {', '.join(choices[:-1])} and {choices[-1]}")
     mass = measured["mass"]
     square = QUADRANTS * measured.get("arm_length", 0) / np.sqrt(2)
     positions = np.array(given("rotor_positions", square, "rotors in a square X"))
@@ -78,7 +80,8 @@ def estimated(measured: dict[str, Any], uncertain: dict[str, float]) -> Aircraft
             " with x forward and y left"
         )
     arm = arm_length(positions)
-    quadratic = [0, 0, measured.get("max_thrust", 0)]
+    hovering = mass * GRAVITY / 4 / measured.get("hover_throttle", 1) ** 2
+    quadratic = [0, 0, measured.get("max_thrust", hovering)]
     curve = given("thrust_curve", quadratic, "thrust that grows with the square of the command")
     spin = given("front_right_spins", "counterclockwise", "a front right rotor that spins counterclockwise")
     pitch, roll = _INERTIA_SHARE * mass * (positions**2).mean(0)
@@ -90,7 +93,12 @@ def estimated(measured: dict[str, Any], uncertain: dict[str, float]) -> Aircraft
     lag = given("motor_time_constant", lag, f"a motor time constant of {lag:.3f} s")
     rise, fall = np.broadcast_to(lag, 2).tolist()
     directions = SPINS[spin] * CRAZYFLIE.rotor_directions
-    airframe = Airframe(measured["name"], mass, inertia, positions, directions, curve, torque, rise, fall)
+    latency = given("latency", USUAL_LATENCY, f"a latency of {USUAL_LATENCY:g} s")
+    airframe = Airframe(
+        measured["name"], mass, inertia, positions, directions, curve, torque, rise, fall, latency
+    )
+    if "hover_throttle" in measured and not LEAST_THRUST_TO_WEIGHT <= airframe.thrust_to_weight <= 25:
+        raise CodegenError("hover_throttle must be from 0.2 to 0.91, where 1 is a rotor's full speed")
     require_plausible(airframe)
     return Aircraft(airframe, Uncertainty(**widened | uncertain), tuple(assumed))
 

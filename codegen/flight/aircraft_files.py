@@ -23,7 +23,13 @@ from codegen.model.arrays import Floats, checked
 from codegen.tables import checked_value, parse_toml, read_text, require_known
 
 _POSITIVE = {"range": (1e-9, 10**9)}
-_SCALARS = ("mass", "arm_length", "max_thrust", "torque_constant", "motor_time_constant")
+_SCALARS = {
+    **dict.fromkeys(
+        ("mass", "arm_length", "max_thrust", "torque_constant", "motor_time_constant"), _POSITIVE
+    ),
+    "hover_throttle": {"range": (0.01, 1)},
+    "latency": {"range": (0, 10**9)},
+}
 _LISTS = {"rotor_positions": (4, 2), "thrust_curve": (3,), "inertia": (3,), "motor_time_constant": (2,)}
 _TEXTS = {"name": {}, "front_right_spins": {"choices": SPINS}}
 
@@ -67,6 +73,7 @@ def aircraft_toml(aircraft: Aircraft) -> str:
         "motor_time_constant": [frame.rise_time, frame.fall_time],
         "inertia": frame.inertia.tolist(),
         "torque_constant": frame.torque_constant,
+        "latency": frame.latency,
         **{f"uncertainty.{name}": share for name, share in asdict(aircraft.uncertainty).items()},
     }
     if aircraft.family:
@@ -94,7 +101,7 @@ def _checked(name: str, value: Any) -> Any:
     if name in _TEXTS:
         return checked_value(name, value, str, _TEXTS[name])
     if name in _SCALARS and not (name in _LISTS and isinstance(value, list)):
-        return checked_value(name, value, float, _POSITIVE)
+        return checked_value(name, value, float, _SCALARS[name])
     return _numbers(name, value, _LISTS[name])
 
 

@@ -76,8 +76,12 @@ class Dynamics:
         speeds += setpoints
         state.rotors[:], speeds = speeds[4], speeds[:4]
         constant, linear, square = self._curve
-        wrench: Array = self._mixing @ (((square * speeds + linear) * speeds + constant) * state.gains)
+        wrench = self._mix(((square * speeds + linear) * speeds + constant) * state.gains)
         wrench *= state.response
+        return wrench
+
+    def _mix(self, thrusts: Array) -> Array:
+        wrench: Array = self._mixing @ thrusts
         return wrench
 
     def _turn(self, state: State, accelerations: Array) -> None:

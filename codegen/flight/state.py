@@ -60,3 +60,21 @@ class State:
 
     def between(self, first: str, last: str) -> Array:
         return self.all[self.rows[first].start : self.rows[last].stop]
+
+    def command(self, actions: Array) -> Array:
+        """Adds a step to the histories, and returns the actions that reach the motors after the delay."""
+        np.subtract(actions, self.actions[:4], out=self.action_change)
+        _push(self.actions, actions)
+        if len(self.past_rates):
+            _push(self.past_rates, self.rates)
+        if (delays := len(self.delay_weights)) == 1:
+            return actions
+        pending = self.actions[: 4 * delays].reshape(delays, 4, -1)
+        delayed: Array = (pending * self.delay_weights[:, None]).sum(0)
+        return delayed
+
+
+def _push(history: Array, newest: Array) -> None:
+    size = len(newest)
+    history[size:] = history[:-size].copy()
+    history[:size] = newest

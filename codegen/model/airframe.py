@@ -9,6 +9,7 @@ from codegen.model.arrays import Floats, checked
 
 GRAVITY = 9.81
 ROTORS = 4
+USUAL_LATENCY = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Airframe:
     torque_constant: float  # yaw torque over thrust
     rise_time: float  # the motors' time constants
     fall_time: float
+    latency: float = USUAL_LATENCY  # from a true state to the motors' command that answers it
 
     def __post_init__(self) -> None:
         shapes = {
@@ -38,6 +40,8 @@ class Airframe:
             value = np.asarray(getattr(self, name))
             if not ((value > 0) & np.isfinite(value)).all():
                 raise CodegenError(f"the airframe's {name} must be positive, not {value}")
+        if not 0 <= self.latency <= 0.15:
+            raise CodegenError(f"latency must be from 0 to 0.15, in seconds, not {self.latency:g}")
 
     @property
     def max_thrust(self) -> float:

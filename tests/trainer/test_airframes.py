@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import codegen
 from bench.training.l2f_fleet import Fleet, described
 from codegen import CodegenError
 from codegen.flight.aircraft import PRESETS
@@ -10,6 +11,7 @@ from codegen.flight.aircraft_files import aircraft_toml
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.policies import ROOT
 from trainer.environments.quadrotor import load_aircraft
+from trainer.nn import dense
 
 LEAST = {"mass": "0.75", "arm_length": "0.11", "max_thrust": "9"}
 
@@ -42,6 +44,16 @@ def test_three_measurements_are_enough_and_the_rest_is_said(tmp_path):
     )
 
 
+def test_a_hover_gives_the_thrust_and_the_latency_is_kept_with_the_policy(tmp_path):
+    aircraft = loaded(tmp_path, toml(max_thrust="", hover_throttle=0.5, latency=0.03))
+    assert aircraft.airframe.thrust_to_weight == pytest.approx(4)
+    assert "latency" not in str(aircraft.assumed)
+    assert loaded(tmp_path, aircraft_toml(aircraft)).airframe.latency == 0.03
+    policy = codegen.Policy(dense(np.random.default_rng(0), 22, 4), airframe=aircraft.airframe)
+    codegen.save(policy, tmp_path / "policy.h5")
+    assert codegen.load(tmp_path / "policy.h5").airframe.latency == 0.03
+
+
 @pytest.mark.parametrize("source", [*PRESETS, ROOT / "examples" / "airframe.toml"])
 def test_the_run_folders_copy_reads_back_the_same(tmp_path, source):
     aircraft = load_aircraft(source)
@@ -59,6 +71,10 @@ def test_the_run_folders_copy_reads_back_the_same(tmp_path, source):
         ({"max_thrust": 900}, "in newtons"),
         ({"max_thrust": 0.9}, "cannot hover"),
         ({"motor_time_constant": 30}, "in seconds"),
+        ({"latency": 30}, "in seconds"),
+        ({"hover_throttle": 0.4}, "exactly one of"),
+        ({"max_thrust": "", "hover_throttle": 40}, "hover_throttle must be"),
+        ({"max_thrust": "", "hover_throttle": 0.95}, "from 0.2 to 0.91"),
         ({"inertia": [25, 25, 45]}, "kg m"),
         ({"inertia": [1, [2], 3]}, "3 finite numbers"),
         ({"mass": ""}, "give mass"),

@@ -92,8 +92,11 @@ class Network:
             stage, tape = self.stages[index], self._tapes[index]
             dy = stage.backward(dy.reshape(tape.y.shape), tape, to_input or index > first, to_parameters)
         if to_parameters:
-            self.gradient += self._latest
+            self.add_stage_gradients()
         return dy.reshape(steps, -1, batch).copy() if to_input else None
+
+    def add_stage_gradients(self) -> None:
+        self.gradient += self._latest
 
     def _run(self, x: Array, tapes: list[Tape], memory: Array | None, resets: Array | None) -> Array:
         if x.ndim != 3 or x.shape[1] != self._inputs:

@@ -113,6 +113,8 @@ def _extras(own: Group, reader: LayerReader, example: Example | None) -> dict[st
 def _airframe(group: Group, reader: LayerReader) -> Airframe:
     fields: dict[str, Any] = {name: group.number(name) for name in AIRFRAME_NUMBERS}
     fields |= {name: reader.array(group, name) for name in AIRFRAME_ARRAYS}
+    if "latency" in group.attributes:
+        fields["latency"] = group.number("latency")
     return Airframe(group.attribute("name"), **fields)
 
 

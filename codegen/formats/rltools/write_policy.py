@@ -93,7 +93,7 @@ def _own_group(policy: Policy) -> Group:
 
 
 def _airframe(airframe: Airframe) -> Group:
-    numbers = {name: repr(float(getattr(airframe, name))) for name in AIRFRAME_NUMBERS}
+    numbers = {name: repr(float(getattr(airframe, name))) for name in (*AIRFRAME_NUMBERS, "latency")}
     return Group(
         {"name": airframe.name, **numbers},
         {name: Dataset.of(getattr(airframe, name)) for name in AIRFRAME_ARRAYS},

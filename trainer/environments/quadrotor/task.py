@@ -99,15 +99,8 @@ class Quadrotor(Environment):
         state.delay_weights[:] = put(episodes.delay_weights(steps, len(state.delay_weights)))
 
     def advance(self, actions: Array) -> Outcome:
-        state, delays = self.state, len(self.state.delay_weights)
-        np.subtract(actions, state.actions[:4], out=state.action_change)
-        _push(state.actions, actions)
-        if len(state.past_rates):
-            _push(state.past_rates, state.rates)
-        if delays > 1:
-            actions = (state.actions[: 4 * delays].reshape(delays, 4, -1) * state.delay_weights[:, None]).sum(
-                0
-            )
+        state = self.state
+        actions = state.command(actions)
         if self.settings.task == "track":
             state.drift[:] = state.wind - state.path_peak * np.sin(state.path_phase + state.path_turn / 2)
             state.path_phase += state.path_turn
@@ -158,12 +151,6 @@ class Quadrotor(Environment):
         spreads = self._sensors.noise
         result: Array = spreads[:, None] * rng.standard_normal((len(spreads), count), np.float32)
         return result
-
-
-def _push(history: Array, newest: Array) -> None:
-    size = len(newest)
-    history[size:] = history[:-size].copy()
-    history[:size] = newest
 
 
 def _see_from_body(state: State) -> None:
