@@ -81,18 +81,19 @@ class Crazyflie:
         return np.where(newtons < THRUST_MIN, 0, newtons)
 
     def fly(self, simulator, seconds):
-        """Gives the least force of any motor. Motor speeds follow from l2f's curve."""
+        """Gives the least force of any motor."""
         least = np.inf
-        for _ in range(int(500 * seconds)):
-            newtons = self.tick(simulator.vehicle, times=2)
+        for _ in range(int(simulator.hz * seconds)):
+            if simulator.lost:
+                break
+            newtons = self.tick(simulator.vehicle, times=1000 // simulator.hz)
             least = min(least, newtons.min())
-            root = np.sqrt(0.01437313**2 + 4 * 0.09223048 * (newtons - 0.00352526).clip(0))
-            simulator.step((root - 0.01437313) / (2 * 0.09223048))
+            simulator.push(newtons)
         return least
 
 
 def takes_off_and_turns(crazyflie):
-    simulator = Simulator(500).parked(yaw=-0.3)
+    simulator = Simulator(250).parked(yaw=-0.3)
     crazyflie.aim((0.4, -0.3, 1), degrees=40)
     least = crazyflie.fly(simulator, 5)
     return max(simulator.misses((0.4, -0.3, 1), np.radians(40))) < 0.1 and least >= THRUST_MIN
@@ -118,7 +119,7 @@ def test_a_flipped_sign_a_wrong_unit_or_a_swapped_motor_fails_that_flight(firmwa
 
 
 def test_it_is_off_until_enabled_and_then_takes_over_in_mid_air(firmware):
-    crazyflie, simulator = Crazyflie(firmware, enable=0), Simulator(500).placed((1, 1, 1), (0.5, 0, 0))
+    crazyflie, simulator = Crazyflie(firmware, enable=0), Simulator(250).placed((1, 1, 1), (0.5, 0, 0))
     crazyflie.aim((1, 1, 1), modes=(ABSOLUTE,) * 3 + (DISABLE, ABSOLUTE))
     crazyflie.setpoint[9:13] = np.roll(turned((0, 0, 1), -0.5), -1)
     crazyflie.fly(simulator, 0.5)
@@ -204,7 +205,7 @@ def test_its_log_variables_prove_what_flew(firmware, tmp_path):
     lines = [",".join(f"policy.{name}" for name in kinds)]
     for tick in range(300):
         crazyflie.stop() if 140 <= tick < 160 else crazyflie.aim((0, 0, 1))
-        simulator.step(np.sqrt(crazyflie.tick(simulator.vehicle) / THRUST_MAX))
+        simulator.push(crazyflie.tick(simulator.vehicle))
         lines.append(
             ",".join(str(crazyflie.variable(f"log_{name}", kind).value) for name, kind in kinds.items())
         )

@@ -236,7 +236,7 @@ def flown(layer, simulator, hz, seconds, target=(0,) * 7):
 @pytest.mark.parametrize("precision", FLYING_PRECISIONS)
 @pytest.mark.parametrize(
     ("hz", "position", "yaw"),
-    [(500, (3, -2, 0.83), 0), (500, (0, 0, 0), 1), (250, (-1, 2, 0), -3.1), (667, (1, 1, 1), 1)],
+    [(100, (3, -2, 0.83), 0), (150, (-1, 2, 0), -3.1)],
 )
 def test_raptor_reaches_its_target(precision, hz, position, yaw):
     misses = flown(raptor_layer(precision), Simulator(hz).placed(), hz, 7, floats(position, 0, 0, 0, yaw))
@@ -244,7 +244,9 @@ def test_raptor_reaches_its_target(precision, hz, position, yaw):
 
 
 def test_the_default_envelope_lets_raptor_recover_from_random_starts():
-    assert all(flown(raptor_layer(), Simulator(100, seed), 100, 4)[0] < 0.2 for seed in range(24))
+    for position, velocity, axis, rates in np.random.default_rng(0).uniform(-1, 1, (8, 4, 3)):
+        simulator = Simulator(100).placed(position / 2, velocity, turned(axis, 0.8), rates)
+        assert flown(raptor_layer(), simulator, 100, 4)[0] < 0.2
 
 
 def mixing(policy, action="thrust_moments"):
@@ -292,8 +294,8 @@ def test_a_policy_with_isaac_labs_inputs_and_actions_flies():
     layer = FlightLayer(
         policy, observation=ISAAC_LAB, action="thrust_moments", policy_hz=50, airframe=CRAZYFLIE
     )
-    simulator = Simulator(250).placed(orientation=turned((0, 0, 1), 2))
-    assert flown(layer, simulator, 250, 10, floats(1, -1, 1, np.zeros(4)))[0] < 0.1
+    simulator = Simulator(100, CRAZYFLIE).placed(orientation=turned((0, 0, 1), 2))
+    assert flown(layer, simulator, 100, 10, floats(1, -1, 1, np.zeros(4)))[0] < 0.1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""From PyTorch's ONNX file, through the flight layer, into RLtools' simulator."""
+"""From PyTorch's ONNX file, through the flight layer, into RotorPy."""
 
 import numpy as np
 import pytest
@@ -17,9 +17,9 @@ def miss(normalizer, precision="float32"):
     policy = codegen.load(ONNX / "flyer.onnx", normalizer=normalizer, action_clip=(-1, 1))
     meaning = {"observation": ISAAC_LAB, "action": "thrust_moments", "policy_hz": 50, "airframe": CRAZYFLIE}
     layer = FlightLayer(policy, precision=precision, **meaning)
-    simulator = Simulator(250).placed(orientation=turned((0, 0, 1), 2))
-    layer.reset(250)
-    for _ in range(2500):
+    simulator = Simulator(100, CRAZYFLIE).placed(orientation=turned((0, 0, 1), 2))
+    layer.reset(100)
+    for _ in range(1000):
         status, motors = layer.step(simulator.vehicle, floats(TARGET, np.zeros(4)))
         if status != OK:
             return np.inf

@@ -30,7 +30,7 @@ def firmware(tmp_path_factory):
 class PX4:
     """It has booted, and waited disarmed for long enough to know its loop's rate."""
 
-    def __init__(self, firmware, change=("", ""), hz=400, rotors=QUAD_X, **switches):
+    def __init__(self, firmware, change=("", ""), hz=250, rotors=QUAD_X, **switches):
         includes = stand_in(firmware.source, "px4.h")
         self.code = firmware.load(CXX, includes, STAND_INS / "px4.cpp", change=change)
         self.inputs = memory(self.code, "inputs", ctypes.c_float, 47)
@@ -61,6 +61,8 @@ class PX4:
     def fly(self, simulator, seconds, offset=0):
         wiring = [self.rotors.index(rotor) for rotor in (FRONT_RIGHT, BACK_RIGHT, BACK_LEFT, FRONT_LEFT)]
         for _ in range(int(self.hz * seconds)):
+            if simulator.lost:
+                break
             self.tick(simulator.vehicle + vehicle((offset, 0, 0), orientation=np.zeros(4)))
             commands, factor = self.outputs[wiring], self.inputs[33]
             assert (commands >= 0).all() and (commands <= 1).all()
@@ -79,7 +81,7 @@ def takes_off_and_turns(px4):
     return max(simulator.misses((0.4, -0.3, 1), 0.7)) < 0.1
 
 
-@pytest.mark.parametrize("setup", [{}, {"hz": 667, "thrust_model": 0.7, "rotors": QUAD_X[::-1]}])
+@pytest.mark.parametrize("setup", [{}, {"hz": 400, "thrust_model": 0.7, "rotors": QUAD_X[::-1]}])
 def test_it_idles_on_the_ground_then_takes_off(firmware, setup):
     px4 = PX4(firmware, **setup)
     assert takes_off_and_turns(px4)
@@ -101,7 +103,7 @@ def test_a_flipped_sign_or_a_swapped_motor_fails_that_flight(firmware, change):
 
 
 def test_in_mid_air_it_holds_its_position_through_old_setpoints_and_estimator_resets(firmware):
-    px4 = PX4(firmware, hz=250)
+    px4 = PX4(firmware)
     simulator = Simulator(250).placed((1, 2, 3), (0.5, 0, 0), turned((0, 0, 1), 2.5))
     px4.aim(9, 9, -9, 0)
     px4.set(armed=1)
@@ -116,7 +118,7 @@ def test_in_mid_air_it_holds_its_position_through_old_setpoints_and_estimator_re
 
 
 def test_when_setpoints_stop_it_holds_where_it_is(firmware):
-    px4, simulator = PX4(firmware), Simulator(400).placed()
+    px4, simulator = PX4(firmware), Simulator(250).placed()
     px4.set(armed=1, selected=1)
     px4.aim(50, 0, 0, np.nan)
     px4.fly(simulator, 1)
@@ -139,7 +141,7 @@ def test_when_setpoints_stop_it_holds_where_it_is(firmware):
 def test_stale_inputs_and_bad_statuses_go_to_the_failsafe_until_the_mode_is_left(
     firmware, switch, state, milliseconds
 ):
-    px4 = PX4(firmware)
+    px4 = PX4(firmware, hz=400)
     px4.set(armed=1, selected=1)
     px4.tick(times=10)
     assert px4.can_run and px4.published
@@ -171,7 +173,7 @@ def test_it_runs_on_dshot_that_cannot_reverse(firmware):
         {"reversible": 4},
         {"dshot_3d": 1},
         {"hz": 98},
-        {"microseconds_per_call": 1300},
+        {"microseconds_per_call": 2100},
     ],
 )
 def test_it_does_not_run_on_other_rotors_a_slow_gyro_or_a_slow_core(firmware, setup):

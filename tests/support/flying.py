@@ -1,4 +1,4 @@
-"""Generated flight code as a shared library, and a Crazyflie in RLtools' own simulator to fly it in."""
+"""Generated flight code as a shared library, and a Crazyflie in RotorPy to fly it in."""
 
 import ctypes
 import json
@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-import l2f
 import numpy as np
+from rotorpy.vehicles.crazyflie_params import quad_params
+from rotorpy.vehicles.multirotor import Multirotor, quat_dot
 
 import codegen
 from codegen.model import Policy
@@ -92,53 +93,94 @@ def yaw_of(quaternion):
     return np.arctan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
 
+def _rotorpy_parameters(airframe):
+    """Our rotors are RotorPy's in another order, so its own Crazyflie is relisted."""
+    if airframe is None:
+        positions = {name: quad_params["rotor_pos"][name] for name in ("r2", "r3", "r4", "r1")}
+        return quad_params | {"rotor_pos": positions, "rotor_directions": np.array([-1, 1, -1, 1])}
+    lift = airframe.max_thrust / quad_params["rotor_speed_max"] ** 2
+    return quad_params | {
+        **dict(zip(("Ixx", "Iyy", "Izz"), airframe.inertia, strict=True)),
+        "mass": airframe.mass,
+        "rotor_pos": {i: np.append(position, 0) for i, position in enumerate(airframe.rotor_positions)},
+        "rotor_directions": airframe.rotor_directions,
+        "k_eta": lift,
+        "k_m": lift * airframe.torque_constant,
+        "tau_m": airframe.rise_time,
+    }
+
+
 class Simulator:
-    """One aircraft in l2f. It starts at random, as l2f's episodes do."""
+    """RotorPy's Crazyflie, or `airframe` in RotorPy, hovering at the origin.
 
-    def __init__(self, hz, seed=0):
-        self._l2f = v = l2f.vector1
-        self._device, self._rng, self._env = l2f.Device(), v.VectorRng(), v.VectorEnvironment()
-        self._parameters, self._state, self._next = v.VectorParameters(), v.VectorState(), v.VectorState()
-        v.initialize_rng(self._device, self._rng, seed)
-        v.initialize_environment(self._device, self._env)
-        v.sample_initial_parameters(self._device, self._env, self._parameters, self._rng)
-        v.sample_initial_state(self._device, self._env, self._parameters, self._state, self._rng)
-        env, parameters = self._env.environments[0], self._parameters.parameters[0]
-        settings = json.loads(l2f.parameters_to_json(self._device, env, parameters))
-        settings["integration"]["dt"] = 1 / hz
-        # Its JSON keeps only six decimals of these.
-        settings["dynamics"]["J"] = np.linalg.inv(settings["dynamics"]["J_inv"]).tolist()
-        l2f.parameters_from_json(self._device, env, json.dumps(settings), parameters)
-        self.state, self.floor = self._state.states[0], -np.inf
+    Its forces are summed in fixed steps here, because its own solver takes ten times as long.
+    """
 
-    def placed(self, position=(0, 0, 0), velocity=(0, 0, 0), orientation=LEVEL, rotors=0.806):
-        self.state.position, self.state.linear_velocity = position, velocity
-        self.state.orientation, self.state.angular_velocity = orientation, (0, 0, 0)
-        self.state.rpm = [rotors] * 4
+    def __init__(self, hz, airframe=None):
+        self._model, self.hz, self.floor = Multirotor(_rotorpy_parameters(airframe)), hz, -np.inf
+        full = self._model.k_eta * self._model.rotor_speed_max**2
+        self._curve = (full, 0, 0) if airframe is None else airframe.thrust_curve[::-1]
+        self.mass = self._model.mass
+        self.placed()
+
+    def placed(self, position=(0, 0, 0), velocity=(0, 0, 0), orientation=LEVEL, rates=(0, 0, 0)):
+        parts = {"x": position, "v": velocity, "q": np.roll(orientation, -1), "w": rates, "wind": (0, 0, 0)}
+        self._state = {name: np.array(values, float) for name, values in parts.items()}
+        self._state["rotor_speeds"] = np.full(4, np.sqrt(self.mass * 9.81 / 4 / self._model.k_eta))
         return self
 
     def parked(self, yaw=0):
         """On a floor, with stopped rotors."""
         self.floor = 0
-        return self.placed(orientation=turned((0, 0, 1), yaw), rotors=0)
+        self.placed(orientation=turned((0, 0, 1), yaw))._state["rotor_speeds"] *= 0
+        return self
 
     @property
     def vehicle(self):
-        state = self.state
-        return floats(state.position, state.linear_velocity, state.orientation, state.angular_velocity)
+        state = self._state
+        return np.concatenate([state["x"], state["v"], state["q"][[3, 0, 1, 2]], state["w"]], dtype="f")
+
+    @property
+    def lost(self):
+        """Upside down, so that a test of a failure need not fly on."""
+        return self._state["q"][:2] @ self._state["q"][:2] > 0.5
 
     def step(self, rotor_speeds):
-        action = 2 * floats(rotor_speeds)[None] - 1
-        self._l2f.step(self._device, self._env, self._parameters, self._state, action, self._next, self._rng)
-        self._state.assign(self._next)
-        if self.state.position[2] < self.floor:
-            speeds, level = list(self.state.rpm), turned((0, 0, 1), yaw_of(self.state.orientation))
-            self.placed((*self.state.position[:2], self.floor), orientation=level).state.rpm = speeds
+        self.push(np.polyval(self._curve, np.asarray(rotor_speeds, float)))
+
+    def push(self, newtons):
+        self._advance(np.sqrt(np.maximum(newtons, 0) / self._model.k_eta))
+
+    def follow(self, thrust, rates, bandwidth=20):
+        """Through RotorPy's own rate loop. The thrust is in m/s^2."""
+        self._model.control_abstraction, self._model.k_w = "cmd_ctbr", bandwidth
+        speeds = self._model.get_cmd_motor_speeds(
+            self._state, {"cmd_thrust": self.mass * thrust, "cmd_w": rates}
+        )
+        self._model.control_abstraction = "cmd_motor_speeds"
+        self._advance(speeds)
+
+    def _advance(self, speeds):
+        state, period = self._state, 1 / self.hz
+        speeds = speeds.clip(0, self._model.rotor_speed_max)
+        half_lag = np.exp(-period / 2 / self._model.tau_m)
+        state["rotor_speeds"] = speeds + half_lag * (state["rotor_speeds"] - speeds)
+        change = self._model.statedot(state, {"cmd_motor_speeds": speeds}, period)
+        state["rotor_speeds"] = speeds + half_lag * (state["rotor_speeds"] - speeds)
+        state["x"] += period * (state["v"] + period / 2 * change["vdot"])
+        state["q"] += period * quat_dot(state["q"], state["w"] + period / 2 * change["wdot"])
+        state["q"] /= np.linalg.norm(state["q"])
+        state["v"] += period * change["vdot"]
+        state["w"] += period * change["wdot"]
+        if state["x"][2] < self.floor:
+            level = turned((0, 0, 1), yaw_of(self.vehicle[6:10]))
+            self.placed((*state["x"][:2], self.floor), orientation=level)
+            self._state["rotor_speeds"] = state["rotor_speeds"]
 
     def misses(self, position, yaw=0):
         """By how many metres, and how many radians."""
-        turn = (yaw_of(self.state.orientation) - yaw + np.pi) % (2 * np.pi) - np.pi
-        return float(np.linalg.norm(np.subtract(self.state.position, position))), abs(float(turn))
+        turn = (yaw_of(self.vehicle[6:10]) - yaw + np.pi) % (2 * np.pi) - np.pi
+        return float(np.linalg.norm(self._state["x"] - position)), abs(float(turn))
 
 
 def stand_in(source, header, without=()):

@@ -13,7 +13,7 @@ HOVER = codegen.load(ROOT / "examples" / "hover.h5")
 def test_it_takes_off_travels_and_turns_in_a_crazyflie(tmp_path):
     crazyflie, world = (
         Crazyflie(Firmware(tmp_path, "crazyflie", "policy_controller.c", HOVER)),
-        Simulator(500).parked(),
+        Simulator(125, HOVER.airframe).parked(),
     )
     for goal, degrees in (((0, 0, 1), 0), ((3, -2, 2), 170)):
         crazyflie.aim(goal, degrees)
@@ -22,7 +22,7 @@ def test_it_takes_off_travels_and_turns_in_a_crazyflie(tmp_path):
 
 
 def test_it_does_the_same_in_px4(tmp_path):
-    px4, world = PX4(Firmware(tmp_path, "px4", SOURCE, HOVER)), Simulator(400).parked()
+    px4, world = PX4(Firmware(tmp_path, "px4", SOURCE, HOVER)), Simulator(250, HOVER.airframe).parked()
     px4.set(selected=1, armed=1, landed=1)
     px4.aim(3, 2, -2, -3)
     px4.fly(world, 10)
