@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 
 
 class CodegenError(Exception):
@@ -15,7 +16,9 @@ def at(place: object) -> Iterator[None]:
     try:
         yield
     except CodegenError as error:
-        raise type(error)(f"{place}: {error}") from None
+        located = copy(error)
+        located.args = (f"{place}: {error}",)
+        raise located from None
 
 
 def quoted(text: str) -> str:

@@ -34,6 +34,13 @@ class Source:
         Path,
         Argument(metavar="FILE", help="An RLtools checkpoint, an ONNX model or a Stable-Baselines3 zip."),
     ]
+    example: Annotated[
+        Path | None,
+        _outside(
+            metavar="FILE",
+            help="Real observations, as .npz or a log's CSV. With actions, it proves how the file was read.",
+        ),
+    ] = None
     normalizer: Annotated[
         str | None,
         _outside(metavar="FILE", help="A VecNormalize pickle, mean and var as .npz or JSON, or none."),

@@ -3,9 +3,9 @@
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.evaluation.controllers import Flags, Library
-from codegen.evaluation.flight_log import FlightLog
+from codegen.evaluation.controllers import Library
 from codegen.flight.meaning import drives_rotors
+from codegen.formats.flight_log import FlightLog
 from codegen.lowering.tolerances import INT16
 from codegen.model import Policy
 from codegen.toolchain.verify import Check
@@ -20,7 +20,7 @@ def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float
     """Allows twice the tolerance, once for each side, and what the rounding of the log's numbers explains."""
     # Both sides have the same weights, so int8's own error must not excuse a difference.
     tolerance = min(tolerance, INT16.error)
-    flown, resets, commits = _schedule(log)
+    flown, resets, commits = log.schedule()
     observations, logged, lines = log.observations[flown], log.actions[flown], log.lines[flown]
     actions = library.replayed(observations, resets, commits)
     answered = np.isfinite(actions).all(axis=1)
@@ -56,17 +56,3 @@ def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float
     )
     hint = ". This policy has a memory, so its log must hold every committed step since a reset"
     return Check("log", False, detail + hint * policy.recurrent)
-
-
-def _schedule(log: FlightLog) -> tuple[Flags, Flags, Flags]:
-    """The rows that are steps; of those, the ones that follow a reset, and the ones that commit."""
-    marks, everywhere = log.marks, np.ones(len(log.lines))
-    flown = marks.get("active", everywhere) != 0
-    resets = marks.get("reset", 0 * everywhere) != 0
-    resets[1:] |= ~flown[:-1] | (np.diff(marks.get("episode", everywhere)) != 0)
-    if "step" in marks:
-        resets[1:] |= np.diff(marks["step"]) < 0
-        # A logger that runs faster than the loop repeats rows.
-        repeated = (np.diff(marks["step"]) == 0) & (log.observations[1:] == log.observations[:-1]).all(axis=1)
-        flown[1:] &= ~(repeated & (log.actions[1:] == log.actions[:-1]).all(axis=1) & ~resets[1:])
-    return flown, resets[flown], marks.get("committed", everywhere)[flown] != 0

@@ -1,6 +1,7 @@
 """Checkpoint files. The content tells the format on the way in, and the suffix on the way out."""
 
 import hashlib
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from numpy.typing import ArrayLike
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
 from codegen.formats import onnx, pickles, sb3
-from codegen.formats.additions import Additions, Source
+from codegen.formats.processing import Processing
 from codegen.formats.reading import ZIP_SIGNATURE, gunzipped, read_file
 from codegen.formats.rltools import hdf5, header, tar
-from codegen.formats.rltools.read_policy import Choices, read_policy
+from codegen.formats.rltools.read_policy import read_policy
 from codegen.formats.rltools.write_policy import policy_tree
+from codegen.formats.settling import Reader, Settler
+from codegen.formats.source import Choices, Source
 from codegen.model import Policy
 from codegen.model.policy import require_policy
 from codegen.options import Gates, chosen
@@ -22,6 +25,7 @@ from codegen.options import Gates, chosen
 def load(
     path: str | PathLike[str],
     *,
+    example: str | PathLike[str] | None = None,
     gru: str | None = None,
     agents: int | None = None,
     td3_clamp: bool | None = None,
@@ -33,15 +37,19 @@ def load(
 ) -> Policy:
     """Reads a policy and replays its example.
 
-    The first options settle what the file leaves open. The last four add what it left outside;
-    `normalizer="none"` says that there was no normaliser.
+    `example` is an .npz or a log's CSV: its observations give the input range, and its actions prove the
+    reading. The next options, or those actions, settle what the file leaves open. The last four add what it
+    left outside; `normalizer="none"` says that there was no normaliser.
     """
-    choices = Choices(None if gru is None else chosen(Gates, gru), agents, td3_clamp)
-    additions = Additions(normalizer, action_clip, action_scale, action_offset)
+    choices = Choices(None if gru is None else chosen(Gates, gru), agents, td3_clamp, output)
+    processing = Processing(normalizer, action_clip, action_scale, action_offset)
     with at(path):
         stored = read_file(Path(path))
-        source = _read(gunzipped(stored), Path(path).parent, choices, output)
-        policy = additions.complete(source)
+        read = lru_cache(1)(_reader(gunzipped(stored), Path(path).parent))
+        if example is not None:
+            return Settler(read, choices, processing).settled(example)
+        source = read(choices)
+        policy = processing.complete(source)
     if policy is source.policy and source.self_contained:
         object.__setattr__(policy, "file_sha256", hashlib.sha256(stored).hexdigest())
     return policy
@@ -67,18 +75,16 @@ def h5_bytes(policy: Policy) -> bytes:
     return hdf5.write(policy_tree(policy))
 
 
-def _read(content: bytes, folder: Path, choices: Choices, output: str | None) -> Source:
-    is_onnx, is_zip = onnx.is_onnx(content), content.startswith(ZIP_SIGNATURE)
-    if (is_onnx or is_zip) and choices != Choices():
-        raise CodegenError("`gru`, `agents` and `td3_clamp` are for RLtools' files; leave them out")
-    if is_onnx:
-        return onnx.read(content, folder, output)
-    if output is not None:
-        raise CodegenError("`output` picks an output of an ONNX graph, and this is none; the folder is `out`")
-    return sb3.read(content) if is_zip else Source(_read_rltools(content, choices))
+def _reader(content: bytes, folder: Path) -> Reader:
+    if onnx.is_onnx(content):
+        return partial(onnx.read, content, folder)
+    if content.startswith(ZIP_SIGNATURE):
+        return partial(sb3.read, content)
+    return lambda choices: Source(_read_rltools(content, choices))
 
 
 def _read_rltools(content: bytes, choices: Choices) -> Policy:
+    choices.allow("an RLtools checkpoint", "gru", "agents", "td3_clamp")
     if content.startswith(hdf5.SIGNATURE):
         with hdf5.opened(content) as root:
             return read_policy(root, choices)

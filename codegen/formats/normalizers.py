@@ -1,11 +1,9 @@
 """A normaliser in a file of its own: JSON, .npz, or Stable-Baselines3's VecNormalize pickle."""
 
-import io
 import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from codegen import limits
 from codegen.errors import CodegenError, quoted
 from codegen.formats import pickles
-from codegen.formats.reading import ZIP_SIGNATURE, Zip, gunzipped, read_file
+from codegen.formats.reading import ZIP_SIGNATURE, gunzipped, read_file, read_npz
 from codegen.model import Standardize
 from codegen.model.arrays import Floats, checked
 
@@ -46,7 +44,7 @@ def read_normalizer(path: Path, size: int) -> Normalizer | None:
     if content.startswith(pickles.SIGNATURE):
         fields = _vec_normalize(content)
     else:
-        fields = _npz(content) if content.startswith(ZIP_SIGNATURE) else _json(content)
+        fields = read_npz(content) if content.startswith(ZIP_SIGNATURE) else _json(content)
     return None if fields is None else _normalizer(_by_usual_names(fields), size)
 
 
@@ -62,18 +60,6 @@ def _vec_normalize(content: bytes) -> dict[str, Any] | None:
     fields = {name: statistics.field(name) for name in ("mean", "var")}
     fields |= {name: wrapper.field(name) for name in ("epsilon", "clip_obs")}
     return {name: pickles.array(value) for name, value in fields.items()}
-
-
-def _npz(content: bytes) -> dict[str, Any]:
-    archive, fields = Zip(content), {}
-    for name in archive.names:
-        try:
-            fields[name.removesuffix(".npy")] = np.lib.format.read_array(io.BytesIO(archive.read(name)))
-        except ValueError, MemoryError, OverflowError, TokenError, SyntaxError:
-            raise CodegenError(
-                f"{quoted(name)} is not an array of numbers; save them with numpy.savez"
-            ) from None
-    return fields
 
 
 def _json(content: bytes) -> dict[str, Any]:

@@ -5,7 +5,10 @@ import io
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
 
 from codegen import limits
 from codegen.errors import CodegenError, quoted
@@ -67,6 +70,18 @@ class Zip:
                 return _limited(stream)
         except self._DAMAGE as error:
             raise CodegenError(f"{quoted(name)} is damaged; copy the file again ({error})") from None
+
+
+def read_npz(content: bytes) -> dict[str, Any]:
+    archive, fields = Zip(content), {}
+    for name in archive.names:
+        try:
+            fields[name.removesuffix(".npy")] = np.lib.format.read_array(io.BytesIO(archive.read(name)))
+        except ValueError, MemoryError, OverflowError, TokenError, SyntaxError:
+            raise CodegenError(
+                f"{quoted(name)} is not an array of numbers; save them with numpy.savez"
+            ) from None
+    return fields
 
 
 def _limited(stream: IO[bytes] | io.BufferedIOBase) -> bytes:

@@ -90,6 +90,7 @@ class Policy:
     control_hz: float | None = None
     action_meaning: str = ""
     airframe: Airframe | None = None
+    observations: Floats | None = None  # real ones, [steps, batch, in], which give the input range
     example_error: float | None = field(init=False, default=None)
     file_sha256: str | None = field(init=False, default=None)
 
@@ -101,6 +102,9 @@ class Policy:
         limits.require(self.parameter_count, limits.PARAMETERS, "parameters")
         if self.control_hz is not None and not 0 < self.control_hz < math.inf:
             raise CodegenError(f"the control rate must be a positive number, not {self.control_hz}")
+        if self.observations is not None:
+            real = checked(self.observations, "the observations", (None, None, self.input_size))
+            object.__setattr__(self, "observations", real)
         if self.example is not None:
             object.__setattr__(self, "example_error", self.example.replay(self.network).largest_error)
 

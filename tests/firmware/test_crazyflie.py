@@ -8,8 +8,8 @@ import pytest
 
 import codegen
 from codegen.evaluation.controllers import Library
-from codegen.evaluation.flight_log import read_log
 from codegen.evaluation.replay import check_log
+from codegen.formats.flight_log import read_log
 from codegen.lowering import lower
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.builds import CC, CORE, FIRMWARE, has

@@ -10,8 +10,8 @@ from codegen.cli.reports import print_json, print_table, target_row
 from codegen.cli.source import Source
 from codegen.errors import CodegenError, at
 from codegen.evaluation.controllers import Library
-from codegen.evaluation.flight_log import read_log
 from codegen.evaluation.replay import check_log
+from codegen.formats.flight_log import read_log
 from codegen.targets import Target
 from codegen.toolchain.verify import Verification, verify
 

@@ -7,7 +7,7 @@ into layers. `rollouts` gives the actions of ONNX's own evaluator, which those l
 from pathlib import Path
 
 from codegen.extras import require_extra
-from codegen.formats.additions import Source
+from codegen.formats.source import Choices, Source
 
 _FIELD_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
 
@@ -17,8 +17,9 @@ def is_onnx(content: bytes) -> bool:
     return len(content) > 2 and content[0] == 8 and content[1] < 128 and content[2] in _FIELD_TAGS
 
 
-def read(content: bytes, folder: Path, output: str | None) -> Source:
+def read(content: bytes, folder: Path, choices: Choices) -> Source:
+    choices.allow("an ONNX model", "output")
     require_extra("onnx", "reading ONNX", "onnx")
     from codegen.formats.onnx.reader import read_model
 
-    return read_model(content, folder, output)
+    return read_model(content, folder, choices.output)

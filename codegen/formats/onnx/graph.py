@@ -13,6 +13,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from codegen import limits
 from codegen.errors import CodegenError, at, quoted
+from codegen.formats.source import Undecided
 
 Array = NDArray[Any]
 
@@ -45,6 +46,7 @@ class Graph:
             value.name: value for value in model.graph.input if value.name not in self.initializers
         }
         self.outputs: list[str] = [value.name for value in model.graph.output]
+        self._stated_shapes = {value.name: _stated_shape(value) for value in model.graph.output}
         self.has_data_file = False
         self._folder, self._values = folder, 0
         self._producers = {name: node for node in _with_branches(self.nodes) for name in node.output if name}
@@ -59,8 +61,9 @@ class Graph:
         if wanted in self.outputs or (wanted is None and len(choices) == 1):
             return choices[0] if wanted is None else wanted
         problem = "it has several outputs" if wanted is None else f"it has no output {quoted(wanted)}"
-        listed = ", ".join(map(quoted, choices or self.outputs))
-        raise CodegenError(f"{problem}; choose the action with `output=NAME`, from {listed}")
+        listed = ", ".join(quoted(name) + self._stated_shapes[name] for name in choices or self.outputs)
+        answers = [{"output": name} for name in choices if wanted is None]
+        raise Undecided(f"{problem}; choose the action with `output=NAME`, from {listed}", answers)
 
     def observation(self, action: str) -> str:
         """The one input that reaches the action other than as a recurrent state."""
@@ -163,6 +166,11 @@ def widened(values: Array) -> Array:
     """All maths is done in float64, so that the example carries no rounding of its own."""
     with np.errstate(invalid="ignore"):
         return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+
+
+def _stated_shape(value: onnx.ValueInfoProto) -> str:
+    sizes = [str(size.dim_value or "n") for size in value.type.tensor_type.shape.dim[:8]]
+    return f" [{', '.join(sizes)}]" if sizes else ""
 
 
 def described(node: NodeProto) -> str:

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from codegen.errors import CodegenError, at, quoted
-from codegen.formats.additions import Source
-from codegen.formats.arranging import arranged
+from codegen.formats.fusion import fused_policy
 from codegen.formats.onnx.chain import chain
 from codegen.formats.onnx.graph import Graph
 from codegen.formats.onnx.rollouts import Rollouts
 from codegen.formats.onnx.signals import Flow
 from codegen.formats.onnx.trace import Trace
+from codegen.formats.source import Source
 from codegen.model import Example, Policy, Standardize
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 
@@ -29,15 +29,20 @@ def read_model(content: bytes, folder: Path, output: str | None) -> Source:
         with at(f"the output {quoted(action)}"):
             if not isinstance(flow, Flow):
                 raise CodegenError("it is a constant")
-            signal = trace.meaning.whole(flow)
+            signal = trace.interpreter.whole(flow)
         links = list(chain(signal))[::-1]
-        policy = arranged(layer for _, layers in links for layer in layers)
+        policy = fused_policy(layer for _, layers in links for layer in layers)
     rollouts = Rollouts(trace, observation, action, [signal for signal, _ in links])
     usual, extreme = probes(policy, _EXAMPLE_STEPS)[:, :USUAL_SEQUENCES], probes(policy, _EXTREME_STEPS)
     with np.errstate(all="ignore"):
         outcome = compare_on_probes(policy, extreme, rollouts.run(extreme))
     if not outcome.passed:
         raise CodegenError(f"ONNX's evaluator gives other actions than the layers that were read: {outcome}")
+    if not np.ptp(policy.run(extreme), axis=(0, 1)).any():
+        raise CodegenError(
+            f"the output {quoted(action)} is the same for every observation, as a log-std is;"
+            " choose the action with `output`"
+        )
     policy = replace(policy, example=Example(usual, rollouts.run(usual)))
     doubt = (
         None

@@ -18,7 +18,7 @@ class Rollouts:
         self._constants = {
             name: value for name, value in trace.values.items() if isinstance(value, np.ndarray)
         }
-        self._observation, self._action, self._batch = observation, action, trace.meaning.batch
+        self._observation, self._action, self._batch = observation, action, trace.interpreter.batch
         self._feedback = self._paired(trace, signals)
         self._operations: list[Operation] = []
         needed = {action, *self._feedback.values()}
@@ -66,7 +66,7 @@ class Rollouts:
         }
         following: dict[str, Array] = {}
         for signal in signals:
-            for reads, writes in trace.meaning.loops.get(signal, []):
+            for reads, writes in trace.interpreter.loops.get(signal, []):
                 read = Flow(reads)
                 name = inputs.get(int(read.numbers[0]))
                 if name is None or (read.numbers != read.numbers[0]).any():

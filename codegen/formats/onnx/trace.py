@@ -11,9 +11,9 @@ from codegen import limits
 from codegen.errors import CodegenError, at, quoted
 from codegen.formats.onnx.evaluator import Operation
 from codegen.formats.onnx.graph import CUTS, MOVES, RECURRENT, Array, Graph, attributes, branch, described
-from codegen.formats.onnx.meaning import Meaning
 from codegen.formats.onnx.operators import ELEMENTWISE
 from codegen.formats.onnx.signals import Flow
+from codegen.formats.onnx.symbolic import SymbolicInterpreter
 
 Value = Array | Flow | CodegenError  # a refusal only counts if the action depends on it
 
@@ -31,8 +31,10 @@ _ON_CONSTANTS = (
 class Trace:
     def __init__(self, graph: Graph, observation: str) -> None:
         self.graph = graph
-        self.meaning = Meaning(observation, graph.shape(observation), graph.batch(observation))
-        self.values: dict[str, Value] = {observation: self.meaning.observation}
+        self.interpreter = SymbolicInterpreter(
+            observation, graph.shape(observation), graph.batch(observation)
+        )
+        self.values: dict[str, Value] = {observation: self.interpreter.observation}
         self.operations: list[Operation] = []  # those that depend on an input, in order
         self._nodes = self._elements = 0
         self._run(graph.nodes)
@@ -42,7 +44,7 @@ class Trace:
             if name in self.graph.initializers:
                 self.values[name] = self.graph.array(self.graph.initializers[name])
             elif name in self.graph.inputs:
-                self.values[name] = self.meaning.other_input(name, self.graph.shape(name))
+                self.values[name] = self.interpreter.other_input(name, self.graph.shape(name))
             else:
                 raise CodegenError(f"nothing gives the tensor {quoted(name)}; the file is damaged")
         if isinstance(value := self.values[name], CodegenError):
@@ -81,7 +83,7 @@ class Trace:
         only_typed = node.op_type == "CastLike" and not isinstance(arguments[0], Flow)
         if not flows or only_typed or node.op_type in ("Shape", "Size"):
             return operation.run(blanks)
-        results = self.meaning.of(operation, attributes(node), arguments, shapes)
+        results = self.interpreter.of(operation, attributes(node), arguments, shapes)
         self.operations.append(operation)
         return results
 

@@ -12,6 +12,7 @@ from codegen.formats.rltools.layout import (
     WRAPPER_CONTENT,
 )
 from codegen.formats.rltools.tree import Group, whole_number
+from codegen.formats.source import Undecided
 from codegen.model import (
     GRU,
     LSTM,
@@ -31,6 +32,7 @@ from codegen.model import (
 )
 from codegen.model.arrays import Floats
 
+_MOST_AGENTS_TRIED = 64
 _NO_SIZE = "this layer has no weights, and nothing before it gives its size"
 
 
@@ -148,7 +150,10 @@ class LayerReader:
             if agents is not None:
                 return MultiAgent(content, agents)
             if width is None:
-                raise CodegenError("without an example the number of agents is unknown; give `agents=N`")
+                raise Undecided(
+                    "without an example the number of agents is unknown; give `agents=N`",
+                    [{"agents": count} for count in range(1, _MOST_AGENTS_TRIED + 1)],
+                )
             if width % content.input_size:
                 raise CodegenError(f"{width} values do not split into agents of {content.input_size} each")
             return MultiAgent(content, width // content.input_size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -16,6 +16,7 @@ from codegen.formats.rltools.layout import (
 )
 from codegen.formats.rltools.read_layers import LayerReader
 from codegen.formats.rltools.tree import Group, whole_number
+from codegen.formats.source import Choices, Undecided
 from codegen.model import GRU, MLP, Airframe, Example, Layer, MultiAgent, Policy, Sequential, TD3Sampling
 from codegen.model.containers import appended, walk, with_leaves
 from codegen.model.policy import ExampleMismatch
@@ -23,17 +24,9 @@ from codegen.options import Gates
 
 Candidate = tuple[tuple[bool, ...], bool]  # which GRUs are fast, and whether a TD3 clamp follows
 
+_OWN_CHILDREN = {*OWN_LAYERS, "actor", "example_output", "observations", "airframe"}
 _FIRST_STEPS = 16  # enough to rule out wrong gates without replaying a long example
 _MIXED_GRUS = 4  # past this many, only all exact and all fast are tried
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What RLtools does not store. None leaves it to the file and its example."""
-
-    gru: Gates | None = None
-    agents: int | None = None
-    td3_clamp: bool | None = None
 
 
 def read_policy(root: Group, choices: Choices, *, may_hide_clamp: bool = False) -> Policy:
@@ -75,7 +68,13 @@ def _own_group(root: Group) -> Group:
         version = whole_number(own.attribute("version"), "version")
         if not 1 <= version <= OWN_VERSION:
             raise CodegenError(f"it has version {version}; this release reads 1 to {OWN_VERSION}; upgrade")
-        if unknown := own.children.keys() - {*OWN_LAYERS, "actor", "example_output", "airframe"}:
+        if unknown := own.children.keys() - {
+            *OWN_LAYERS,
+            "actor",
+            "example_output",
+            "observations",
+            "airframe",
+        }:
             raise CodegenError(f"{quoted(min(unknown))} is unknown, and may change the actions")
     return own
 
@@ -100,6 +99,8 @@ def _extras(own: Group, reader: LayerReader, example: Example | None) -> dict[st
                 extras[name] = kind(*(reader.array(own.group(name), part) for part in parts))
     if extras and example is not None:
         extras["example"] = Example(example.observations, reader.array(own, "example_output"))
+    if "observations" in own.children:
+        extras["observations"] = reader.array(own, "observations")
     if "action_meaning" in own.attributes:
         extras["action_meaning"] = own.attributes["action_meaning"]
     if "control_hz" in own.attributes:
@@ -155,14 +156,16 @@ def _settle(actor: Layer, example: Example | None, candidates: list[Candidate]) 
     fitting = _fitting(actor, example, candidates)
     why = "there is no example" if example is None else "the example fits both"
     if len({gates for gates, _ in fitting}) > 1:
-        raise CodegenError(
+        raise Undecided(
             f"RLtools does not store whether a GRU is exact or fast, and {why};"
-            " give `gru='exact'` or `gru='fast'`"
+            " give `gru='exact'` or `gru='fast'`",
+            [{"gru": gates} for gates in Gates],
         )
     if len(fitting) > 1:
-        raise CodegenError(
+        raise Undecided(
             f"a tar does not store whether TD3's clamp to [-1, 1] ends the network, and {why};"
-            " give `td3_clamp=True` or `td3_clamp=False`"
+            " give `td3_clamp=True` or `td3_clamp=False`",
+            [{"td3_clamp": True}, {"td3_clamp": False}],
         )
     return next(iter(fitting.values()))
 

@@ -87,6 +87,8 @@ def _own_group(policy: Policy) -> Group:
             own.put(name, Group(children={part: Dataset.of(a) for part, a in layer.parameters.items()}))
     if own.children and policy.example is not None:
         own.put("example_output", Dataset.of(policy.example.actions))
+    if policy.observations is not None:
+        own.put("observations", Dataset.of(policy.observations))
     if policy.airframe is not None:
         own.put("airframe", _airframe(policy.airframe))
     return own

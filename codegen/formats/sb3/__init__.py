@@ -1,17 +1,18 @@
 """Stable-Baselines3's zip, as `predict(deterministic=True)` runs it."""
 
 from codegen.errors import CodegenError, at, quoted
-from codegen.formats.additions import Source
-from codegen.formats.arranging import arranged
+from codegen.formats.fusion import fused_policy
 from codegen.formats.reading import Zip
 from codegen.formats.sb3.actors import ON_POLICY, actor_layers
 from codegen.formats.sb3.settings import Settings
 from codegen.formats.sb3.state_dict import read_state_dict
+from codegen.formats.source import Choices, Source
 
 _VERSION_FILE, _KNOWN_MAJORS = "_stable_baselines3_version", ("0", "1", "2")
 
 
-def read(content: bytes) -> Source:
+def read(content: bytes, choices: Choices) -> Source:
+    choices.allow("a Stable-Baselines3 zip")
     archive = Zip(content)
     if "data" not in archive.names:
         if any(name.endswith("/data.pkl") for name in archive.names):
@@ -24,7 +25,7 @@ def read(content: bytes) -> Source:
     low, high = settings.action_box()
     inputs, kind = settings.observation_size(), settings.policy_class()
     with at("policy.pth"):
-        policy = arranged(
+        policy = fused_policy(
             actor_layers(kind, settings, read_state_dict(archive.read("policy.pth")), low, high)
         )
     if policy.input_size != inputs:

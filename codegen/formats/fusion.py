@@ -24,7 +24,7 @@ from codegen.model.algebra import chained, clip_then_scale, fold_backward, fold_
 from codegen.model.arrays import Floats
 
 
-def arranged(layers: Iterable[Layer]) -> Policy:
+def fused_policy(layers: Iterable[Layer]) -> Policy:
     """Scales and clips at the start become the normaliser, and those at the end the action's."""
     merged: list[Layer] = []
     for layer in layers:

@@ -15,6 +15,8 @@ from codegen import limits
 from codegen.errors import CodegenError, at, quoted
 from codegen.model.arrays import Floats
 
+Flags = NDArray[np.bool_]
+
 _TITLE_LINES = 50
 _SAMPLED_VALUES = 20_000
 _KINDS = {
@@ -44,25 +46,38 @@ class FlightLog:
         step: Floats = np.maximum(10.0**-self.decimals, size * 10.0 ** -min(self.digits, 8))
         return step / 2
 
+    def schedule(self) -> tuple[Flags, Flags, Flags]:
+        """The rows that are steps; of those, the ones that follow a reset, and the ones that commit."""
+        marks, everywhere = self.marks, np.ones(len(self.lines))
+        flown = marks.get("active", everywhere) != 0
+        resets = marks.get("reset", 0 * everywhere) != 0
+        resets[1:] |= ~flown[:-1] | (np.diff(marks.get("episode", everywhere)) != 0)
+        if "step" in marks:
+            resets[1:] |= np.diff(marks["step"]) < 0
+            # A logger that runs faster than the loop repeats rows.
+            rows = np.column_stack([marks["step"], self.observations, self.actions])
+            flown[1:] &= (rows[1:] != rows[:-1]).any(axis=1) | resets[1:]
+        return flown, resets[flown], marks.get("committed", everywhere)[flown] != 0
 
-def read_log(path: Path, inputs: int, outputs: int) -> FlightLog:
+
+def read_log(path: Path, inputs: int, outputs: int, *, needs_actions: bool = True) -> FlightLog:
     wanted = [f"obs{i}" for i in range(inputs)] + [f"action{i}" for i in range(outputs)]
     with at(path):
         try:
             limits.require(path.stat().st_size, limits.FILE_BYTES, "bytes")
             with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-                return _read(stream, wanted, inputs)
+                return _read(stream, wanted, inputs, needs_actions)
         except OSError as error:
             raise CodegenError(f"cannot read it: {error.strerror}") from None
         except csv.Error as error:
             raise CodegenError(f"this is not a CSV file: {error}") from None
 
 
-def _read(stream: Iterator[str], wanted: list[str], inputs: int) -> FlightLog:
+def _read(stream: Iterator[str], wanted: list[str], inputs: int, needs_actions: bool) -> FlightLog:
     head = list(islice(stream, _TITLE_LINES))
     if any("\0" in line for line in head):
         raise CodegenError("this is not text in UTF-8; save it as CSV in UTF-8")
-    skipped, delimiter, names = _layout(head, wanted)
+    skipped, delimiter, names, wanted = _layout(head, wanted, wanted if needs_actions else wanted[:inputs])
     marks = [name for name in _MARKS if name in names]
     columns = [names.index(name) for name in wanted + marks]
     lines: list[int] = []
@@ -99,14 +114,15 @@ def _read(stream: Iterator[str], wanted: list[str], inputs: int) -> FlightLog:
     )
 
 
-def _layout(head: list[str], wanted: list[str]) -> tuple[int, str, list[str]]:
-    """The lines before the numbers, the delimiter, and the columns' names."""
+def _layout(head: list[str], known: list[str], needed: list[str]) -> tuple[int, str, list[str], list[str]]:
+    """The lines before the numbers, the delimiter, the columns' names, and those to read."""
     for index, line in enumerate(head):
         delimiter = next((each for each in ";\t,|" if each in line), " ")
         cells = next(csv.reader([line.strip("\r\n #")], delimiter=delimiter, skipinitialspace=True), [])
         while cells and not cells[-1].strip():
             cells.pop()
         names = list(map(_name, cells))
+        wanted = known if "action0" in names or (len(cells) == len(known) and "obs0" not in names) else needed
         if "action0" in names or "obs0" in names:
             for name in wanted:
                 if names.count(name) != 1:
@@ -119,13 +135,13 @@ def _layout(head: list[str], wanted: list[str]) -> tuple[int, str, list[str]]:
                 raise CodegenError(
                     f"it has a column {extra[0]}, which this policy lacks; is it another's log?"
                 )
-            return index + 1, delimiter, names
+            return index + 1, delimiter, names, wanted
         if index == 0 and len(cells) == len(wanted) and all(map(_is_number, cells)):
-            return 0, delimiter, wanted
-    last_input = wanted[wanted.index("action0") - 1]
+            return 0, delimiter, wanted, wanted
+    last_input = known[known.index("action0") - 1]
     raise CodegenError(
-        f"found no line that names the columns obs0 to {last_input} and action0 to {wanted[-1]}; without one,"
-        f" every line must hold just those {len(wanted)} numbers"
+        f"found no line that names the columns obs0 to {last_input} and action0 to {known[-1]}; without one,"
+        f" every line must hold just those {len(known)} numbers"
     )
 
 

@@ -91,7 +91,7 @@ def test_nothing_is_normalised_twice(tmp_path, path):
         ({"action_scale": [1, 2]}, "--action-scale: 2 values were given"),
         ({"action_clip": (1, -1)}, "--action-clip: no number lies between"),
         ({"action_offset": float("inf")}, "--action-offset"),
-        ({"gru": "fast"}, "for RLtools' files"),
+        ({"gru": "fast"}, "does not apply to an ONNX model"),
     ],
 )
 def test_bad_options_are_refused(options, message):

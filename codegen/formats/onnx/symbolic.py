@@ -29,7 +29,7 @@ class Loop(NamedTuple):
     writes: Array
 
 
-class Meaning:
+class SymbolicInterpreter:
     def __init__(self, name: str, shape: Shape, batch: int) -> None:
         self.batch = batch
         limits.require(self.batch, limits.BATCH, "rows in a batch")

@@ -4,46 +4,42 @@ from collections.abc import Sized
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from codegen.errors import CodegenError, at
 from codegen.formats.normalizers import read_normalizer
+from codegen.formats.source import Source, Undecided
 from codegen.model import Clip, Example, Layer, Policy, Rescale, Sequential, Standardize
 from codegen.model.algebra import as_rescale, clip_then_scale
 from codegen.model.arrays import Floats, checked
 
 
-class Source(NamedTuple):
-    """What a reader found."""
-
-    policy: Policy
-    lost_normaliser: str | None = None  # why there may have been one that the file does not hold
-    self_contained: bool = True  # whether the file's hash alone identifies the policy
-
-
 @dataclass(frozen=True)
-class Additions:
+class Processing:
     normalizer: str | PathLike[str] | None
     action_clip: tuple[ArrayLike, ArrayLike] | None
     action_scale: ArrayLike | None
     action_offset: ArrayLike | None
+    normalises_twice: bool = False  # only recorded actions can show that this is meant
 
     def complete(self, source: Source) -> Policy:
         policy = source.policy
         if self.normalizer is None and source.lost_normaliser:
-            raise CodegenError(
+            raise Undecided(
                 f"{source.lost_normaliser}. Without its normaliser a policy gives wrong actions and no error:"
-                " give `normalizer=FILE`, or `normalizer='none'` if it takes raw observations"
+                " give `normalizer=FILE`, or `normalizer='none'` if it takes raw observations",
+                [{"normalizer": "none"}],
             )
         if self.normalizer is not None and self.normalizer != "none":
             with at(self.normalizer):
                 before = read_normalizer(Path(self.normalizer), policy.input_size)
-            if before and policy.normaliser and not source.lost_normaliser:
-                raise CodegenError(
-                    "it has a normaliser already, and would normalise twice; leave `normalizer` out"
+            if before and not self.normalises_twice and _repeats(policy, before.standardize):
+                raise Undecided(
+                    "it has a normaliser already, and would normalise twice; leave `normalizer` out,"
+                    " or prove that both are meant with an `example` that holds actions",
+                    [{"normalises_twice": True}],
                 )
             policy = _normalised(policy, *before) if before else policy
         after = self._after(policy.output_size)
@@ -65,6 +61,14 @@ class Additions:
         return layers
 
 
+def _repeats(policy: Policy, added: Standardize) -> bool:
+    """Statistics shift the inputs. A scale alone is a change of units, unless it is the added one."""
+    if (first := policy.normaliser) is None:
+        return False
+    own = as_rescale(first) if isinstance(first, Standardize) else first
+    return bool(own.offset.any() or (not own.is_identity and np.allclose(own.scale, added.factor, rtol=0.01)))
+
+
 def _each(values: ArrayLike, size: int, bounds: bool = False) -> Floats:
     given = checked(np.atleast_1d(values), "the value", (None,), bounds=bounds)
     if len(given) not in (1, size):
@@ -84,7 +88,9 @@ def _normalised(policy: Policy, standardize: Standardize, limit: float) -> Polic
         seen = standardize.run(raw).clip(-limit, limit)
         # Where rounding or the clip moves an observation, the action moves as the network's does.
         example = Example(raw, example.actions + policy.run(seen) - policy.run(example.observations))
-    return replace(policy, actor=Sequential([standardize, *layers]), observation_clip=clip, example=example)
+    observations = None if policy.observations is None else standardize.mean + spread * policy.observations
+    actor = Sequential([standardize, *layers])
+    return replace(policy, actor=actor, observation_clip=clip, example=example, observations=observations)
 
 
 def _followed(policy: Policy, after: list[Layer]) -> Policy:
