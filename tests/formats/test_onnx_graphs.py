@@ -74,7 +74,12 @@ def test_constants_in_any_order_around_and_between_layers(tmp_path_factory, befo
         "high": 0.8,
     }
     path = tmp_path_factory.getbasetemp() / "steps.onnx"
-    assert agrees(write_graph(path, "(float[n, 3] x) => (float[n, 3] y)", body, **constants), (30, 3))
+    write_graph(path, "(float[n, 3] x) => (float[n, 3] y)", body, **constants)
+    try:
+        assert agrees(path, (30, 3))
+    except CodegenError as refusal:
+        assert "the same for every observation" in str(refusal)
+        assert np.ptp(runtime(path).run(None, {"x": 3 * Seeded(1).values(30, 3)})[0], axis=0).max() < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -88,9 +88,9 @@ def test_nothing_is_normalised_twice(tmp_path, path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"action_scale": [1, 2]}, "--action-scale: 2 values were given"),
-        ({"action_clip": (1, -1)}, "--action-clip: no number lies between"),
-        ({"action_offset": float("inf")}, "--action-offset"),
+        ({"action_scale": [1, 2]}, "`action_scale`: 2 values were given"),
+        ({"action_clip": (1, -1)}, "`action_clip`: no number lies between"),
+        ({"action_offset": float("inf")}, "`action_offset`"),
         ({"gru": "fast"}, "does not apply to an ONNX model"),
     ],
 )

@@ -65,7 +65,7 @@ def test_the_recorded_actions_reach_both_ends_of_the_box():
     ],
 )
 def test_a_normaliser_that_may_be_lost_must_be_given_or_denied(name, reason):
-    with pytest.raises(CodegenError, match=f"{reason}.*--normalizer FILE, or --normalizer none"):
+    with pytest.raises(CodegenError, match=f"{reason}.*`normalizer=FILE`, or `normalizer='none'`"):
         codegen.load(SB3 / f"{name}.zip")
     assert codegen.load(SB3 / f"{name}.zip", normalizer="none").normaliser is None
 
