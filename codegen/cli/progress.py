@@ -30,13 +30,14 @@ def training_progress() -> Iterator[Callable[[int, dict[str, float]], None]]:
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=None)
-        latest, printed = "-", (0, 0.0)
+        latest, printed = "no episode has ended yet", (0, 0.0)
 
         def show(total: int, row: dict[str, float]) -> None:
             nonlocal latest, printed
             steps, seconds = int(row["steps"]), row["seconds"]
-            latest = latest if math.isnan(row["return"]) else f"{row['return']:.1f}"
-            text = f"return {latest}, {steps / max(seconds, 1e-3):,.0f} steps/s"
+            if not math.isnan(row["return"]):
+                latest = f"return {row['return']:.1f} in episodes of {row['length']:,.0f} steps, exploring"
+            text = f"{latest}; {steps / max(seconds, 1e-3):,.0f} steps/s"
             bar.update(task, total=total, completed=steps, description=text)
             tenth = 10 * steps // total
             if bar.disable and (tenth > printed[0] or seconds > printed[1] + _LINE_SECONDS):

@@ -64,6 +64,19 @@ def airframe_rows(policy: Policy) -> Iterator[Row]:
         yield "Airframe", f"{comment(frame.name)}, {facts}"
 
 
+def training_rows(policy: Policy) -> Iterator[Row]:
+    if policy.conditions:
+        yield "Trained for", str(policy.conditions)
+    if policy.score:
+        yield "Trained to", comment(str(policy.score))
+    yield from flaw_rows(policy)
+
+
+def flaw_rows(policy: Policy) -> Iterator[Row]:
+    if policy.flaw:
+        yield "Do not fly it", policy.flaw
+
+
 def size_rows(lowered: Lowered) -> list[Row]:
     program = lowered.program
     flash = f"about {program.flash_bytes:,} bytes, of which " if program.tuned else ""

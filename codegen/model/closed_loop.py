@@ -1,7 +1,6 @@
 """A policy in an environment: whether it fits, and how it scores, for training and for `evaluate`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from codegen.errors import CodegenError, quoted
 from codegen.model.observation import observation_string, same_observation
 from codegen.model.policy import Policy
+from codegen.model.training import Score
 
 NEAR = 0.2  # of the target, in the task's own unit
 
@@ -31,22 +31,6 @@ class Environment(Protocol):
     def observe(self) -> Array: ...
     def step(self, actions: Array) -> tuple[Array, Array, Array | None]: ...
     def errors(self) -> Array | None: ...
-
-
-@dataclass(frozen=True)
-class Score:
-    """The last two are for tasks with a target. An episode succeeds if it lasts, and ends near it."""
-
-    episodes: int
-    mean_return: float
-    success: float | None = None
-    final_error: float | None = None  # the median; a lost episode counts as infinitely far
-
-    def __str__(self) -> str:
-        text = f"return {self.mean_return:.1f}"
-        if self.success is not None:
-            text += f", {self.success:.1%} success, median final error {self.final_error:.3f}"
-        return text
 
 
 class Results(NamedTuple):

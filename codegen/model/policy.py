@@ -16,6 +16,7 @@ from codegen.model.arrays import Floats, FloatType, checked
 from codegen.model.containers import Sequential, widest
 from codegen.model.layers import Activate, Activated, Clip, Layer, LayerNorm, Rescale, Standardize
 from codegen.model.recurrent import GRU, LSTM
+from codegen.model.training import Conditions, Score
 
 UNFINISHED = "UNFINISHED"  # starts the name of a policy whose training was stopped or diverged
 
@@ -91,6 +92,8 @@ class Policy:
     action_meaning: str = ""
     airframe: Airframe | None = None
     observations: Floats | None = None  # real ones, [steps, batch, in], which give the input range
+    score: Score | None = None  # at the end of its training
+    conditions: Conditions | None = None  # that it was trained and scored under
     example_error: float | None = field(init=False, default=None)
     file_sha256: str | None = field(init=False, default=None)
 
@@ -170,6 +173,13 @@ class Policy:
     @property
     def unfinished(self) -> bool:
         return self.name.startswith(UNFINISHED)
+
+    @property
+    def flaw(self) -> str:
+        """Why its training says that it must not be flown, if it does."""
+        if self.unfinished:
+            return "its training never finished"
+        return self.score.flaw if self.score else ""
 
     def require_finished(self) -> None:
         """For whatever a firmware flies as it is."""

@@ -7,15 +7,16 @@ import sys
 import pytest
 
 import codegen
-from tests.support.command import codegen_command
+import trainer
+from codegen.model.training import Conditions
+from tests.support.command import codegen_command, in_this_process
 from tests.support.policies import ROOT
 
 FACTORY = """
 import gymnasium
-import numpy as np
 
 def make():
-    return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(0), np.float32(5))
+    return gymnasium.wrappers.ClipAction(gymnasium.make("Pendulum-v1"))
 """
 
 
@@ -24,11 +25,11 @@ def test_options_go_over_a_settings_file_and_a_factory_is_found_in_this_folder(t
     (tmp_path / "réglages 1.toml").write_text("\ufeffsteps = 64\r\nhidden = [5]\r\nenvironments = 2\r\n")
     options = "--settings", "réglages 1.toml", "--hidden", "7,3", "--rollout-steps", "1e1"
     done = codegen_command("train", "mine:make", *options, cwd=tmp_path)
-    assert done.returncode == 0 and "codegen export out/mine-make-seed0/checkpoint.h5" in done.stdout
-    assert "step 80 of 64: return" in done.stderr and "steps/s" in done.stderr and "\x1b" not in done.stderr
+    assert done.returncode == 0 and "out/mine-make-seed0/checkpoint.h5" in done.stdout
+    assert "step 80 of 64: " in done.stderr and "steps/s" in done.stderr and "\x1b" not in done.stderr
     policy = codegen.load(tmp_path / "out" / "mine-make-seed0" / "checkpoint.h5")
     assert [leaf.output_size for leaf, _ in policy.actor.leaves()] == [3, 7, 3, 1]
-    assert (policy.action_scale.scale[0], policy.action_scale.offset[0], policy.control_hz) == (2.5, 2.5, 20)
+    assert (policy.action_scale.scale[0], policy.action_scale.offset[0], policy.control_hz) == (2, 0, 20)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,17 @@ def test_it_says_what_it_assumed_and_warns_of_a_policy_that_fails(tmp_path):
     airframe = ROOT / "examples" / "airframe.toml"
     done = codegen_command("train", "quadrotor", "--airframe", airframe, "--steps", 1, "--out", tmp_path)
     assert all(text in done.stdout for text in ("seven-inch: 1.1 kg", "Assumed", "inertia", "Do not fly"))
+
+
+def test_a_failed_runs_warning_and_conditions_travel_with_its_checkpoint(tmp_path, capsys):
+    result = trainer.train("quadrotor", tmp_path, steps=1, noise=0.5, delay=0.02)
+    checkpoint = tmp_path / "checkpoint.h5"
+    policy = codegen.load(checkpoint)
+    assert (policy.score, policy.conditions) == (result.score, Conditions("hover", 0.5, 0.02, 1))
+    evaluating = "--env", "quadrotor", "--episodes", 8, "--report", tmp_path / "report.html"
+    for command, *options in [("inspect",), ("evaluate", *evaluating)]:
+        in_this_process(command, checkpoint, *options)
+        assert f"Do not fly it    {result.score.flaw}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

@@ -5,7 +5,8 @@ import pytest
 
 import trainer
 from codegen import CodegenError
-from codegen.model.closed_loop import Score, play, require_fit
+from codegen.model.closed_loop import play, require_fit
+from codegen.model.training import Score
 from tests.support.policies import raptor
 from tests.support.tasks import Counter
 from trainer.environments import Quadrotor

@@ -1,3 +1,5 @@
+from itertools import cycle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -61,6 +63,35 @@ def test_the_policy_takes_raw_observations_and_acts_in_the_environments_units():
     assert sorted(actions[2:, 0]) == [10, 30] and policy.control_hz == 250
 
 
+class Repeating(gymnasium.Wrapper):
+    def __init__(self, inner, times):
+        super().__init__(inner)
+        self.times = times
+
+    def step(self, action):
+        return [self.env.step(action) for _ in range(self.times())][-1]
+
+
+def pendulum():
+    return gymnasium.make("Pendulum-v1")
+
+
+@pytest.mark.parametrize(
+    ("make", "hz", "inputs"),
+    [
+        (lambda: Repeating(pendulum(), lambda: 4), 5, 3),
+        (lambda: Repeating(wrappers.ClipAction(Repeating(pendulum(), lambda: 2)), lambda: 5), 2, 3),
+        (lambda: wrappers.FrameStackObservation(pendulum(), 2, padding_type="zero"), 20, 6),
+        (lambda: wrappers.DelayObservation(wrappers.NormalizeReward(pendulum()), 2), 20, 3),
+        (lambda: wrappers.StickyAction(pendulum(), 0.5), 20, 3),
+    ],
+)
+def test_behind_wrappers_the_policy_has_the_systems_rate_and_bounds(make, hz, inputs):
+    policy = trainer.train(lambda: wrappers.TimeLimit(make(), 5), steps=1, environments=1).policy
+    assert (policy.control_hz, policy.input_size) == (hz, inputs)
+    assert np.abs(policy.run(1e6 * np.eye(inputs)[None])).max() == 2
+
+
 def with_spaces(**changes):
     return type("Changed", (Dial,), changes)
 
@@ -82,6 +113,17 @@ def with_spaces(**changes):
         (with_spaces(step=lambda self, a: (1.0, 0, False, False, {})), "of size 1, but .* size 2"),
         (with_spaces(step=lambda self, a: ([0, np.nan], 0, False, False, {})), "not finite"),
         (lambda: wrappers.ClipAction(wrappers.NormalizeObservation(Dial())), "NormalizeObservation"),
+        (lambda: wrappers.RescaleAction(pendulum(), np.float32(0), np.float32(1)), "values of the actions"),
+        (lambda: wrappers.TransformAction(pendulum(), np.negative, None), "values of the actions"),
+        (lambda: wrappers.RescaleObservation(pendulum(), np.float32(-1), np.float32(1)), "the observations"),
+        (lambda: wrappers.TransformObservation(pendulum(), np.flip, None), "the observations"),
+        (
+            lambda: wrappers.FrameStackObservation(
+                wrappers.TransformObservation(pendulum(), np.tanh, None), 2
+            ),
+            "the observations",
+        ),
+        (lambda: Repeating(pendulum(), cycle([1, 2]).__next__), "no fixed number of steps"),
         (lambda: gymnasium.make_vec("Pendulum-v1"), "one Gymnasium environment"),
         (lambda shared=Dial(): shared, "a new environment at each call"),  # noqa: B008
     ],

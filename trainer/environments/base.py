@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import Airframe, Standardize
+from codegen.model.training import Conditions
 from trainer.arrays import Array, Device
 from trainer.mirrors import Symmetry
 from trainer.settings import Settings
@@ -37,6 +38,8 @@ class Environment(ABC):
     control_hz: float | None = None
     action_meaning = ""
     observation_string = ""
+    error_unit = ""
+    conditions: Conditions | None = None
     airframe: Airframe | None = None
     symmetries: Sequence[Symmetry] = ()
     resting_action: Array | None = None  # where a new policy's actions are centred
@@ -106,6 +109,9 @@ class Environment(ABC):
     def errors(self) -> Array | None:
         """For tasks that have a target: each environment's distance from it."""
         return None
+
+    def require_exportable(self) -> None:  # noqa: B027
+        """Refuses a task whose policy would be wrong as a header."""
 
     def close(self) -> None:  # noqa: B027
         """Frees whatever the environments hold outside Python."""

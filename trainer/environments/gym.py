@@ -6,14 +6,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.wrappers import NormalizeObservation
 
 from codegen.errors import CodegenError
 from trainer.arrays import CPU, Array
 from trainer.environments.base import Environment, Outcome
+from trainer.environments.wrappers import Single, action_bounds, effects
 from trainer.settings import Settings
 
-Single = gymnasium.Env[Any, Any]
 _FROM_RESET = ("observation", "info")
 _FROM_STEP = ("observation", "reward", "terminated", "truncated", "info")
 
@@ -48,13 +47,15 @@ class Gym(Environment):
         self._singles = [first, *(_supported(make()) for _ in range(settings.environments - 1))]
         if len({id(single.unwrapped) for single in self._singles}) < len(self._singles):
             raise CodegenError("the factory must make a new environment at each call")
-        space = self._action_space = _box(first.action_space, "action")
+        space = self._action_space = action_bounds(_box(first.action_space, "action"), first.unwrapped)
         super().__init__(settings, space.low.ravel().tolist(), space.high.ravel().tolist())
         self.name, self.action_meaning = name, f"the action of {name}"
         self.step_limit = (first.spec and first.spec.max_episode_steps) or self.step_limit
-        dt = getattr(first.unwrapped, "dt", None)
-        self.control_hz = round(1 / float(dt), 6) if isinstance(dt, float | np.floating) and dt > 0 else None
         self._observations = CPU.zeros(_box(first.observation_space, "observation").low.size, self.count)
+        repeats, self._lost = effects(first, space)
+        dt = getattr(first.unwrapped, "dt", None)
+        if isinstance(dt, float | np.floating) and dt > 0:
+            self.control_hz = round(1 / (float(dt) * repeats), 6)
         self.episodes, self.lengths = np.zeros((2, self.count), np.int64)
         self.taken = CPU.zeros(self.count, 1, space.low.size)
 
@@ -76,6 +77,14 @@ class Gym(Environment):
 
     def observe(self) -> Array:
         return self._observations
+
+    def require_exportable(self) -> None:
+        if self._lost:
+            raise CodegenError(
+                f"{self.name}: {self._lost}, and a header would not. Remove that wrapper: the trainer scales"
+                " and normalises by itself. If your firmware does the same as it, move it into the"
+                " environment's own step and reset"
+            )
 
     def restored(self) -> None:
         for index, length in enumerate(self.lengths):
@@ -113,14 +122,6 @@ class Gym(Environment):
 def _supported(made: object) -> Single:
     if not isinstance(made, gymnasium.Env):
         raise CodegenError(f"the factory must return one Gymnasium environment, not a {type(made).__name__}")
-    layer = made
-    while isinstance(layer, gymnasium.Wrapper):
-        if isinstance(layer, NormalizeObservation):
-            raise CodegenError(
-                "NormalizeObservation's statistics would be missing from the checkpoint; remove that wrapper,"
-                " since the trainer normalises by itself"
-            )
-        layer = layer.env
     return made
 
 

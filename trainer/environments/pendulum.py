@@ -48,6 +48,7 @@ class Pendulum(Environment):
     step_limit = 200
     control_hz = 1 / DT
     action_meaning = "torque in N m"
+    error_unit = "rad"
     symmetries = (Symmetry(_SIDEWAYS, _SIDEWAYS, Mirror.flipping(-1)),)
     observation_scaling = privileged_scaling = Standardize(np.zeros(3), np.array([1, 1, 0.3]))
 
@@ -79,7 +80,7 @@ class Pendulum(Environment):
         return self.state[:3]
 
     def errors(self) -> Array:
-        """In radians from upright."""
+        """From upright."""
         result: Array = np.abs(self.state[3])
         return result
 

@@ -9,6 +9,7 @@ from codegen.model import Dense, Example, Layer, Policy, Sequential, Standardize
 from codegen.model.algebra import as_rescale, fold_forward
 from codegen.model.containers import cast
 from codegen.model.policy import UNFINISHED
+from codegen.model.training import Score
 from trainer.algorithms.learner import Learner
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment
@@ -31,7 +32,7 @@ def example_observations(environment: Environment) -> Array:
     return observations
 
 
-def policy_of(learner: Learner, observations: Array) -> Policy:
+def policy_of(learner: Learner, observations: Array, score: Score | None = None) -> Policy:
     """The example's actions come from the trainer's own network, so export proves that nothing was lost."""
     environment, settings, actor = learner.environment, learner.settings, learner.deployed()
     clip, rescale = action_ends(environment)
@@ -54,6 +55,8 @@ def policy_of(learner: Learner, observations: Array) -> Policy:
         control_hz=environment.control_hz,
         action_meaning=environment.action_meaning,
         airframe=environment.airframe,
+        score=score,
+        conditions=environment.conditions,
     )
 
 

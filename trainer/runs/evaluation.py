@@ -1,31 +1,63 @@
 """Fresh episodes to judge a policy on, and the score of an actor without exploration."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codegen.model.closed_loop import Results, Score, play
+from codegen.model.closed_loop import Results, play
+from codegen.model.training import Score
 from trainer.algorithms.deployed import Deployed
 from trainer.arrays import Array, on_host
 from trainer.environments import Environment, Quadrotor, Recipe
-from trainer.episodes import action_scaler
+from trainer.episodes import action_ends, action_scaler
 
 # The order of a policy_vehicle, which the flight layer takes.
 _VEHICLE = "Position.LinearVelocity.OrientationQuaternion.AngularVelocity"
+_EVALUATION_SEED = 2**63 - 1  # all runs are compared on the same episodes
 
 
-def score(actor: Deployed, environment: Environment) -> Score:
-    device, scaled = environment.device, action_scaler(environment)
-    memory, never = actor.network.memory(environment.count), device.zeros(environment.count, dtype=bool)
+def fresh(recipe: Recipe, trained_on: Environment, **changes: Any) -> Environment:
+    count = trained_on.evaluation_episodes
+    return recipe.build(replace(trained_on.settings, environments=count, seed=_EVALUATION_SEED, **changes))
 
-    def act(observations: Array) -> tuple[Array, Array]:
-        return scaled(actor.act(observations, memory)), never
 
+def score(actor: Deployed, recipe: Recipe, environment: Environment) -> Score:
+    results = _flown(actor, environment)
+    found = replace(results.score, error_unit=environment.error_unit)
+    if environment.conditions and environment.conditions.task != "hover":
+        with closing(fresh(recipe, environment, task="hover")) as still:
+            found = replace(found, still_success=_flown(actor, still).score.success)
+    return replace(found, learned=_clearly_more(results.returns, _idle(environment).returns))
+
+
+def _flown(actor: Deployed, environment: Environment) -> Results:
+    scaled, memory = action_scaler(environment), actor.network.memory(environment.count)
+    return _played(environment, lambda observations: scaled(actor.act(observations, memory)))
+
+
+def _idle(environment: Environment) -> Results:
+    """Under the action that a new policy starts from."""
+    resting = environment.resting_action
+    action = action_ends(environment)[1].offset if resting is None else resting
+    actions = environment.device.put(np.repeat(action[:, None], environment.count, 1))
+    return _played(environment, lambda observations: actions)
+
+
+def _played(environment: Environment, act: Callable[[Array], Array]) -> Results:
+    never = environment.device.zeros(environment.count, dtype=bool)
     environment.reset_all()
-    return Results._make(each if each is None else on_host(each) for each in play(environment, act)).score
+    results = play(environment, lambda observations: (act(observations), never))
+    return Results._make(each if each is None else on_host(each) for each in results)
+
+
+def _clearly_more(returns: Array, others: Array) -> bool:
+    """By twice the standard error of the difference."""
+    spread = np.sqrt((returns.var() + others.var()) / len(returns))
+    return bool(returns.mean() - others.mean() > 2 * spread)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from codegen.errors import CodegenError
 from codegen.extras import require_extra
 from codegen.files import write_atomically
 from codegen.model import Policy
-from codegen.model.closed_loop import Score
+from codegen.model.training import Score
 from trainer.environments.faults import naming_faults
 from trainer.environments.quadrotor import Aircraft
 from trainer.runs.folder import RunFolder
@@ -84,10 +84,10 @@ def sweep(
     return sorted(runs, key=_rank)
 
 
-def _rank(run: Run) -> tuple[bool, float, float, int]:
+def _rank(run: Run) -> tuple[bool, bool, float, float, int]:
     if run.score is None:
-        return True, 0, 0, run.seed
-    return False, -(run.score.success or 0), -run.score.mean_return, run.seed
+        return True, True, 0, 0, run.seed
+    return False, bool(run.score.flaw), -(run.score.success or 0), -run.score.mean_return, run.seed
 
 
 def _on_cores(environment: object, folders: dict[int, Path], options: dict[str, Any], jobs: int) -> Runs:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ from threadpoolctl import threadpool_limits
 import codegen
 from codegen.errors import CodegenError
 from codegen.model import Policy
-from codegen.model.closed_loop import Score
+from codegen.model.training import Score
 from trainer.algorithms.learner import Learner
 from trainer.arrays import Array
-from trainer.environments import Environment, Recipe
 from trainer.environments.quadrotor import Aircraft
 from trainer.models import new_learner
 from trainer.runs.checkpoint import example_observations, policy_of
-from trainer.runs.evaluation import score
+from trainer.runs.evaluation import fresh, score
 from trainer.runs.fine_tuning import fine_tuning_settings
 from trainer.runs.folder import Metrics, RunFolder
 from trainer.runs.inputs import Inputs, Source
@@ -29,7 +28,6 @@ from trainer.settings import Settings
 
 SAVE_SECONDS = 2.0
 WORK_PER_SAVE = 20  # in its own durations, should a save be slow
-_EVALUATION_SEED = 2**63 - 1  # all runs are compared on the same episodes
 
 Report = Callable[[Settings, dict[str, float]], None]
 
@@ -40,6 +38,7 @@ class Result:
     score: Score
     settings: Settings = field(repr=False)
     metrics: Metrics = field(repr=False)
+    episode_steps: int = field(repr=False)  # the most, in the episodes of the score
 
 
 def train(
@@ -75,40 +74,31 @@ def train(
     # A second BLAS thread costs more than it gains on matrices this small.
     with threadpool_limits(1, "blas"), ExitStack() as stack:
         learner = new_learner(stack.enter_context(closing(recipe.build(settings))), policy)
-        spare = stack.enter_context(closing(_fresh(recipe, learner.environment)))
+        if not resume:
+            learner.environment.require_exportable()
+        spare = stack.enter_context(closing(fresh(recipe, learner.environment)))
         observations = example_observations(spare)
         metrics: Metrics = folder.restore(learner) if folder and resume else []
         if folder and not resume:
             folder.begin(recipe, settings, policy, force=force)
             if not force:  # after a forced start, the folder may hold the only copy of `init`
                 stack.callback(folder.clear_unless_saved)
-        trained = _iterate(learner, metrics, observations, folder, report)
-        return Result(trained, score(learner.deployed(), spare), settings, metrics)
-
-
-def _fresh(recipe: Recipe, trained_on: Environment) -> Environment:
-    count = trained_on.evaluation_episodes
-    return recipe.build(replace(trained_on.settings, environments=count, seed=_EVALUATION_SEED))
+        _iterate(learner, metrics, observations, folder, report)
+        found = score(learner.deployed(), recipe, spare)
+        trained = policy_of(learner, observations, found)
+        if folder:
+            folder.save(learner, trained, metrics)
+        return Result(trained, found, settings, metrics, spare.step_limit)
 
 
 def _iterate(
-    learner: Learner,
-    metrics: Metrics,
-    observations: Array,
-    folder: RunFolder | None,
-    report: Report,
-) -> Policy:
-    def save() -> Policy:
-        policy = policy_of(learner, observations)
-        if folder:
-            folder.save(learner, policy, metrics)
-        return policy
-
+    learner: Learner, metrics: Metrics, observations: Array, folder: RunFolder | None, report: Report
+) -> None:
     seconds, due = metrics[-1]["seconds"] if metrics else 0.0, 0.0
     while not learner.finished:
         began = time.perf_counter()
-        if began >= due:
-            save()
+        if folder and began >= due:
+            folder.save(learner, policy_of(learner, observations), metrics)
             due = began + max(SAVE_SECONDS, WORK_PER_SAVE * (time.perf_counter() - began))
         good = {name: array.copy() for name, array in snapshot(learner.actor).items()}, learner.steps
         row = learner.iterate()
@@ -123,7 +113,6 @@ def _iterate(
         seconds += time.perf_counter() - began
         metrics.append(row | {"seconds": round(seconds, 3)})
         report(learner.settings, metrics[-1])
-    return save()
 
 
 def _divergence(learner: Learner, row: dict[str, float]) -> str:

@@ -11,7 +11,7 @@ from codegen.cli.courses import Trial, course_for
 from codegen.cli.options import Json, Meaning, Tuning
 from codegen.cli.parsing import number
 from codegen.cli.progress import progress
-from codegen.cli.reports import print_json, print_table
+from codegen.cli.reports import flaw_rows, print_json, print_table
 from codegen.cli.source import Source
 from codegen.errors import CodegenError, at
 from codegen.evaluation.course import Course, evaluate
@@ -74,7 +74,7 @@ def run(
     page = report_html(report.name, f"{source.path.name} in {trial.env}", evaluation, shortfalls)
     replace_outputs({report: page.encode(errors="replace")}, (), force)
     if json:
-        _print_json(evaluation, trial, tuning, report, passed=not shortfalls)
+        _print_json(policy, evaluation, trial, tuning, report, passed=not shortfalls)
     else:
         _print(evaluation, report)
     if shortfalls:
@@ -85,6 +85,7 @@ def _evaluate(policy: Policy, course: Course, trial: Trial, tuning: Tuning) -> E
     layer = ", in its flight layer" if course.flight else ""
     code = f"{tuning.precision} for {tuning.machine.name}{layer}, compiled for this machine"
     setting = [("Code", code), ("SHA-256", policy.sha256), *course.setting, ("Seed", str(trial.seed))]
+    setting += flaw_rows(policy)
     with progress(f"Running in {trial.env}") as start:
         return evaluate(policy, tuning.lower(policy).program, course._replace(setting=setting), start)
 
@@ -100,9 +101,12 @@ def _print(evaluation: Evaluation, report: Path) -> None:
     print(f"\nWrote {report}")
 
 
-def _print_json(evaluation: Evaluation, trial: Trial, tuning: Tuning, report: Path, passed: bool) -> None:
+def _print_json(
+    policy: Policy, evaluation: Evaluation, trial: Trial, tuning: Tuning, report: Path, passed: bool
+) -> None:
     print_json(
         passed=passed,
+        do_not_fly=policy.flaw or None,
         environment=trial.env,
         precision=tuning.precision,
         target=tuning.machine.name,

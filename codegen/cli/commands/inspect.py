@@ -11,6 +11,7 @@ from codegen.cli.reports import (
     print_json,
     print_table,
     size_rows,
+    training_rows,
 )
 from codegen.cli.source import Source
 from codegen.errors import at
@@ -56,6 +57,9 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             action_meaning=policy.action_meaning or None,
             airframe=policy.airframe
             and {name: np.asarray(value).tolist() for name, value in vars(policy.airframe).items()},
+            conditions=policy.conditions and vars(policy.conditions),
+            success=policy.score and policy.score.success,
+            do_not_fly=policy.flaw or None,
             example_error=policy.example_error,
             flash=lowered.program.flash_bytes,
             ram=lowered.program.ram_bytes,
@@ -75,5 +79,6 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             *airframe_rows(policy),
             example_row(policy),
             *size_rows(lowered),
+            *training_rows(policy),
         ]
     )

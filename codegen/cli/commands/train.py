@@ -13,7 +13,7 @@ from codegen.cli.parsing import number
 from codegen.cli.progress import progress, training_progress
 from codegen.cli.reports import Row, print_table
 from codegen.errors import CodegenError
-from codegen.model.closed_loop import Score
+from codegen.model.training import Score
 from trainer.environments.faults import naming_faults
 from trainer.environments.quadrotor import Aircraft
 from trainer.runs.folder import RunFolder
@@ -24,7 +24,6 @@ from trainer.settings import SETTINGS, read_settings
 
 EXAMPLE = "quadrotor --out runs/hover"
 
-_FIT_TO_FLY = 0.9
 _MOST_SEEDS = 10_000
 
 _count = number(1, whole=True)
@@ -134,11 +133,14 @@ def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
     folder = RunFolder(out)
     with training_progress() as show:
         result = train(environment, out, report=lambda s, row: show(s.steps, row), **options)
-    last = result.metrics[-1]
+    last, conditions = result.metrics[-1], result.policy.conditions
+    episodes = f"{result.score.episodes:,} fresh episodes of up to {result.episode_steps:,} steps"
     print_table(
         [
             ("Trained", f"{last['steps']:,} steps in {last['seconds']:.1f} s"),
-            ("Evaluation", f"{result.score}, over {result.score.episodes:,} fresh episodes"),
+            ("Judged on", f"{episodes}, without exploration"),
+            *([("Conditions", str(conditions))] if conditions else []),
+            ("Evaluation", str(result.score)),
             ("Wrote", f"{folder.checkpoint}, with the settings, the metrics and a learning curve"),
             _next_step(result.score, folder),
         ]
@@ -163,8 +165,10 @@ def _sweep(environment: str, out: Path, many: Sweep, options: dict[str, Any]) ->
 
 
 def _next_step(score: Score, folder: RunFolder) -> Row:
-    if score.success is not None and score.success < _FIT_TO_FLY:
-        return "Do not fly it", f"under {_FIT_TO_FLY:.0%} of its episodes succeed; try more --steps"
+    if not score.learned:
+        return "Do not fly it", f"{score.flaw}; check the reward, or try more --steps or another --algorithm"
+    if score.flaw:
+        return "Do not fly it", f"{score.flaw}; try more --steps"
     return "Next", f"codegen export {shlex.quote(str(folder.checkpoint))}"
 
 

@@ -15,11 +15,13 @@ from codegen.formats.rltools.layout import (
     OWN_VERSION,
 )
 from codegen.formats.rltools.read_layers import LayerReader
+from codegen.formats.rltools.records import read_record
 from codegen.formats.rltools.tree import Group, whole_number
 from codegen.formats.source import Choices, Undecided
 from codegen.model import GRU, MLP, Airframe, Example, Layer, MultiAgent, Policy, Sequential, TD3Sampling
 from codegen.model.containers import appended, walk, with_leaves
 from codegen.model.policy import ExampleMismatch
+from codegen.model.training import Conditions, Score
 from codegen.options import Gates
 
 Candidate = tuple[tuple[bool, ...], bool]  # which GRUs are fast, and whether a TD3 clamp follows
@@ -105,6 +107,10 @@ def _extras(own: Group, reader: LayerReader, example: Example | None) -> dict[st
         extras["action_meaning"] = own.attributes["action_meaning"]
     if "control_hz" in own.attributes:
         extras["control_hz"] = own.number("control_hz")
+    for name, record in (("score", Score), ("conditions", Conditions)):
+        if name in own.attributes:
+            with at(name):
+                extras[name] = read_record(record, own.attributes[name])
     if "airframe" in own.children:
         with at("airframe"):
             extras["airframe"] = _airframe(own.group("airframe"), reader)

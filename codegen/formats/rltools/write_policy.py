@@ -11,6 +11,7 @@ from codegen.formats.rltools.layout import (
     WRAPPER_CONTENT,
     unknown_to_rltools,
 )
+from codegen.formats.rltools.records import record_text
 from codegen.formats.rltools.tree import Dataset, Group
 from codegen.model import (
     GRU,
@@ -80,6 +81,8 @@ def _own_group(policy: Policy) -> Group:
         "agents": " ".join(str(node.agents) for node in nodes if isinstance(node, MultiAgent)),
         "control_hz": "" if policy.control_hz is None else repr(float(policy.control_hz)),
         "action_meaning": policy.action_meaning,
+        "score": record_text(policy.score),
+        "conditions": record_text(policy.conditions),
     }
     own = Group({name: value for name, value in attributes.items() if value})
     for name in OWN_LAYERS:

@@ -11,6 +11,7 @@ from codegen.errors import CodegenError
 from codegen.flight.aircraft import PRESETS, Aircraft, hover_speeds
 from codegen.flight.dynamics import Dynamics
 from codegen.flight.state import State
+from codegen.model.training import Conditions
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import episodes
@@ -32,6 +33,7 @@ class Quadrotor(Environment):
     scopes = ("quadrotor",)
     saved = ("state", "starts", "noises")
     action_meaning = "rotor_speeds"
+    error_unit = "m"
     evaluation_episodes = 1024
     # Whether mirror images earn the same, and rest on the target the most. A custom reward has to say so.
     centred_reward = False
@@ -45,6 +47,7 @@ class Quadrotor(Environment):
             )
         self.aircraft, self.airframe = aircraft, None if aircraft.family else frame
         self.control_hz, self.step_limit = settings.control_hz, round(SECONDS * settings.control_hz)
+        self.conditions = Conditions(settings.task, settings.noise, settings.delay, settings.randomisation)
         self.observation_string = with_history(settings.observation, settings.action_history)
         observed = readings(self.observation_string)
         self._body_frame = any(part.name.startswith("body_") for part in observed)
