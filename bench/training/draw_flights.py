@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import codegen
-from bench.training.l2f_fleet import Fleet, compiled
+from bench.training.compiled import compiled
+from bench.training.l2f_fleet import Fleet
 from codegen.charts import line_chart
 
 FLIGHTS, STEPS = 16, 300

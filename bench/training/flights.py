@@ -16,7 +16,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import codegen
-from bench.training.l2f_fleet import compiled, figure_eight, fly
+from bench.training.compiled import compiled
+from bench.training.l2f_fleet import figure_eight, fly
 from codegen.model import Airframe, Policy
 from codegen.model.airframe import CRAZYFLIE, GRAVITY
 from trainer.environments.quadrotor import load_aircraft

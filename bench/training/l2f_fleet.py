@@ -8,12 +8,7 @@ from typing import NamedTuple
 import l2f
 import numpy as np
 
-from codegen.evaluation.controllers import Library
-from codegen.lowering import lower
-from codegen.model import Policy
 from codegen.model.airframe import CRAZYFLIE, Airframe
-from codegen.options import DEFAULT_TARGET
-from codegen.targets import TARGETS
 from trainer.arrays import Array
 
 STANDARD_NOISE = np.repeat([0.005, 0.005, 0.03, 0.1, 0], [3, 9, 3, 3, 4])
@@ -68,17 +63,6 @@ def described(document: dict, frame: Airframe) -> dict:
         "rotor_time_constants_falling": [frame.fall_time] * 4,
     }
     return document | {"dynamics": document["dynamics"] | dynamics}
-
-
-def compiled(policy: Policy) -> Callable[[int], Callable[[Array], Array]]:
-    """Compiles the header that export writes. The result starts any number of instances of it."""
-    library = Library(policy, lower(policy, TARGETS[DEFAULT_TARGET], "float32").program)
-
-    def start(count: int) -> Callable[[Array], Array]:
-        step = library.compiled(count)
-        return lambda observations: step(observations)[0].copy()
-
-    return start
 
 
 class Verdict(NamedTuple):

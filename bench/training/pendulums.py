@@ -3,7 +3,7 @@
 import gymnasium
 
 import trainer
-from bench.training.l2f_fleet import compiled
+from bench.training.compiled import compiled
 from codegen.model import Policy
 
 EPISODES = 100

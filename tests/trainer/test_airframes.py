@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import codegen
-from bench.training.l2f_fleet import Fleet, described
 from codegen import CodegenError
 from codegen.flight.aircraft import PRESETS
 from codegen.flight.aircraft_files import aircraft_toml
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.policies import ROOT
+from tests.support.recorded import recorded
 from trainer.environments.quadrotor import load_aircraft
 from trainer.nn import dense
 
@@ -94,14 +94,14 @@ def test_mistakes_are_named(tmp_path, changes, message):
 
 
 def test_l2f_json_keeps_the_inertia_that_its_six_decimals_lose(tmp_path):
-    document = Fleet([CRAZYFLIE]).document
+    document = json.loads(recorded("parameters")["crazyflie"].item())
     assert document["dynamics"]["J"][0][0] == 9e-6
     assert_same(loaded(tmp_path, json.dumps(document), "l2f.json").airframe, CRAZYFLIE, rtol=1e-4)
 
 
 def test_l2f_json_may_have_another_motor_order_and_speeds_in_rpm(tmp_path):
     frame = PRESETS["x500"].airframe
-    document = described(Fleet([CRAZYFLIE]).document, frame)
+    document = json.loads(recorded("parameters")["x500"].item())
     dynamics = document["dynamics"]
     for name in ("rotor_positions", "rotor_torque_directions"):
         dynamics[name] = [dynamics[name][index] for index in (0, 2, 3, 1)]

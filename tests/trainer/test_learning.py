@@ -1,6 +1,7 @@
-"""Each kind of learner really learns. Where there is an outside judge, it flies the compiled header."""
+"""Each kind of learner really learns. What is judged is the compiled header."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +10,15 @@ from hypothesis import strategies as st
 
 import codegen
 import trainer
-from bench.training.l2f_fleet import compiled, fly
+from bench.training.compiled import compiled
 from bench.training.pendulums import gymnasium_return
 from codegen import CodegenError
 from codegen.model import Clip, Policy, Rescale, SampleAndSquash, Sequential, TD3Sampling
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.policies import ROOT, Seeded, raptor
 from tests.support.tasks import Recall, Team
+from trainer.environments import Quadrotor
+from trainer.environments.quadrotor import Aircraft
 from trainer.settings import read_settings
 
 REORDERED = "Position.LinearVelocity.OrientationRotationMatrix.AngularVelocity.ActionHistory(1)"
@@ -46,27 +49,50 @@ def test_agents_learn_to_cooperate_through_one_network(algorithm):
     np.testing.assert_allclose(result.policy.run([[[1, -1, 1]]])[0, 0], [1, -1, 1], atol=0.2)
 
 
+def fly(start, count, airframe=CRAZYFLIE, *, stressed=False):
+    """A compiled header in the dynamics that test_quadrotor.py holds to l2f's.
+
+    `stressed` adds the standard noise and 10 ms of delay, and makes each aircraft 10% light or heavy.
+    """
+    chosen = trainer.Settings(environments=count, seed=10**6, noise=float(stressed), randomisation=0)
+    drones, act = Quadrotor(chosen, Aircraft(airframe)), start(count)
+    drones.reset_all()
+    drones.impose(**{"mass": np.resize([0.9, 1.1], count), "delay": 0.01, "noise": 1} if stressed else {})
+    failed, actions = np.zeros(count, bool), []
+    with np.errstate(all="ignore"):
+        for _ in range(500):
+            actions.append(act(drones.observe().T).T.clip(-1, 1))
+            failed |= drones.step(actions[-1]).terminated
+        errors = np.nan_to_num(drones.errors(), nan=np.inf)
+    return SimpleNamespace(
+        success=((errors < 0.2) & ~failed).mean(),
+        near=(errors < 0.2).mean(),
+        final_error=np.median(errors),
+        jitter=np.abs(np.diff(actions[-101:], axis=0)).mean(),
+    )
+
+
 def meets_the_hardware_targets(policy):
     start = compiled(policy)
-    calm, stressed = fly(start(512), [CRAZYFLIE] * 512), fly(start(128), [CRAZYFLIE] * 128, stressed=True)
+    calm, stressed = fly(start, 512), fly(start, 128, stressed=True)
     assert calm.success >= 0.955 and calm.final_error <= 0.04
     assert stressed.near >= 0.9 and stressed.jitter <= 0.06
 
 
-def test_the_default_quadrotor_meets_its_targets_in_l2f():
+def test_the_default_quadrotor_meets_its_targets():
     meets_the_hardware_targets(trainer.train("quadrotor").policy)
 
 
 def test_the_example_meets_them_and_raptor_does_not():
     meets_the_hardware_targets(codegen.load(ROOT / "examples" / "hover.h5"))
-    assert fly(compiled(raptor())(64), [CRAZYFLIE] * 64, stressed=True).near < 0.2
+    assert fly(compiled(raptor()), 64, stressed=True).near < 0.2
 
 
 def test_a_policy_learns_the_airframe_that_it_is_given():
     plain = read_settings(ROOT / "bench" / "training" / "plain_hover.toml") | {"steps": 400_000}
     policy = trainer.train("quadrotor", airframe="racer", **plain).policy
     start = compiled(policy)
-    assert fly(start(64), [policy.airframe] * 64).near > 0.8 > fly(start(64), [CRAZYFLIE] * 64).near
+    assert fly(start, 64, policy.airframe).near > 0.8 > fly(start, 64).near
 
 
 def test_the_raptor_network_is_the_three_layers_that_px4_loads(tmp_path):
@@ -102,7 +128,7 @@ def test_fine_tuning_moves_raptor_a_little_and_keeps_its_shape():
     policy = trainer.train("quadrotor", init=raptor(), steps=100_000, critic_warmup=8).policy
     assert [str(layer) for layer in policy.actor.layers] == [str(layer) for layer in raptor().actor.layers]
     assert 0 < np.abs(policy.actor.layers[0].weights - raptor().actor.layers[0].weights).max() < 0.05
-    assert fly(compiled(policy)(64), [CRAZYFLIE] * 64).near > 0.85
+    assert fly(compiled(policy), 64).near > 0.85
 
 
 @pytest.mark.parametrize(

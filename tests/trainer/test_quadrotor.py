@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from bench.training.l2f_fleet import Fleet
 from codegen import CodegenError
-from codegen.model.airframe import CRAZYFLIE
 from codegen.options import RAPTOR_OBSERVATION
+from tests.support.recorded import AIRFRAMES, HISTORY, LOPSIDED, SHARES, recorded
 from trainer import Settings
 from trainer.environments import Quadrotor
 from trainer.environments.quadrotor import Aircraft, load_aircraft
@@ -15,7 +12,6 @@ EVERYTHING = (
     f"{RAPTOR_OBSERVATION}.OrientationQuaternion.AngularVelocityDelayed(2)"
     ".LinearVelocityBodyFrame.TargetPositionBodyFrame.ProjectedGravity"
 )
-LOPSIDED = replace(CRAZYFLIE, rotor_positions=CRAZYFLIE.rotor_positions + np.array([0.004, 0]))
 
 
 def started(count=64, aircraft="crazyflie", kind=Quadrotor, **chosen):
@@ -25,44 +21,38 @@ def started(count=64, aircraft="crazyflie", kind=Quadrotor, **chosen):
     return drones
 
 
-def placed_like(drones, fleet):
-    names = {"position": "position", "velocity": "linear_velocity", "rates": "angular_velocity"}
-    for ours, theirs in (names | {"quaternion": "orientation", "rotors": "rpm"}).items():
-        getattr(drones.state, ours)[:] = np.transpose([getattr(state, theirs) for state in fleet.states])
+def placed_like(flight, **chosen):
+    drones = started(flight["position"].shape[1], **chosen)
+    for name in ("position", "velocity", "rates", "quaternion", "rotors"):
+        getattr(drones.state, name)[:] = flight[name]
+    return drones
 
 
-@pytest.mark.parametrize(
-    "frame", [CRAZYFLIE, LOPSIDED, *(load_aircraft(n).airframe for n in ("racer", "x500"))]
-)
-def test_it_matches_l2f_step_for_step(frame):
-    fleet, drones = Fleet([frame] * 64), started(aircraft=Aircraft(frame), action_history=16)
-    placed_like(drones, fleet)
-    drones.state.actions[:] = fleet.observe()[:, 18:].T
-    failures = 0
-    for step, actions in enumerate(np.random.default_rng(0).uniform(-1, 1, (40, 4, 64))):
-        failed = fleet.step(actions.T)
-        assert np.array_equal(drones.step(actions).terminated, failed)
-        np.testing.assert_allclose(drones.observe().T, fleet.observe(), atol=1e-5 if step == 0 else 1e-3)
-        failures += failed.sum()
-    assert 0 < failures < 40 * 64
+@pytest.mark.parametrize("name", AIRFRAMES)
+def test_it_matches_l2f_step_for_step(name):
+    flight = recorded(name)
+    drones = placed_like(flight, aircraft=Aircraft(AIRFRAMES[name]), action_history=HISTORY)
+    drones.state.actions[:] = flight["observations"][0, 18:]
+    for step, actions in enumerate(flight["actions"]):
+        assert np.array_equal(drones.step(actions).terminated, flight["failed"][step])
+        wanted = flight["observations"][step + 1]
+        np.testing.assert_allclose(drones.observe(), wanted, atol=1e-5 if step == 0 else 1e-3)
+    assert 0 < flight["failed"].mean() < 1
 
 
 def test_starts_are_distributed_as_in_l2f():
-    ours, theirs = started(4096).observe().T, Fleet([CRAZYFLIE] * 4096).observe()[:, :22]
-    shares = np.linspace(0.02, 0.98, 25)
-    np.testing.assert_allclose(np.quantile(ours, shares, 0), np.quantile(theirs, shares, 0), atol=0.07)
+    ours = np.quantile(started(4096).observe().T, SHARES, 0)
+    np.testing.assert_allclose(ours, recorded("starts")["quantiles"], atol=0.07)
 
 
 def test_a_delay_and_a_mass_act_as_they_do_in_l2f():
-    fleet, drones = Fleet([replace(CRAZYFLIE, mass=1.2 * CRAZYFLIE.mass)] * 64), started(delay=0.03)
-    placed_like(drones, fleet)
+    flight = recorded("heavy")  # by a fifth, and its first two actions are 0
+    drones, commands = placed_like(flight, delay=0.03), flight["actions"][2:]
     drones.impose(mass=1.2, delay=0.02)
     drones.state.actions[:] = 0
-    commands = np.vstack([np.zeros((2, 4, 64)), np.random.default_rng(0).uniform(-2, 2, (10, 4, 64))])
-    for command, applied in zip(commands[2:], commands, strict=False):
-        fleet.step(applied.T)
+    for command in commands:
         drones.step(command)
-    np.testing.assert_allclose(drones.observe()[:18].T, fleet.observe()[:, :18], atol=1e-4)
+    np.testing.assert_allclose(drones.observe()[:18], flight["observations"][len(commands), :18], atol=1e-4)
     np.testing.assert_allclose(drones.observe()[18:], commands[-1].clip(-1, 1), atol=1e-6)
 
 
