@@ -13,18 +13,23 @@ from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
 from codegen.model.policy import require_policy
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
-from codegen.outputs import STOCK_PX4_TAR, replace_outputs
+from codegen.outputs import replace_outputs
 from codegen.persist_code.c import c_files
 from codegen.persist_code.cpp import cpp_files
 from codegen.persist_code.names import check_name
+from codegen.persist_code.rendering import stamped
 from codegen.persist_code.rltools import rltools_files
 from codegen.targets import target_named
+
+STOCK_PX4_TAR = "policy.tar"
 
 
 @dataclass(frozen=True)
 class Export:
     files: list[Path]
     removed: list[Path]
+    kept: list[Path]  # the user edited these, so they were left alone
+    hash: str  # what the firmware reports
     lowered: Lowered | None = field(repr=False)  # None for the rltools format, which has no kernels of ours
     adapter: Adapter = field(repr=False)
 
@@ -75,7 +80,8 @@ def export(
         if firmware is not None:
             adapter = adapt(chosen(Firmware, firmware), Request(policy, name, split, any(meaning)))
         lowered = lower(policy, target_named(target), precision, tolerance)
-        headers = c_files(policy, lowered.program, name, split=split)
+        facts = {"Target": target_named(target).name, "Precision": precision, "Error": lowered.accuracy}
+        headers = c_files(policy, lowered.program, name, split=split, facts=facts)
         if format == Format.CPP:
             headers |= cpp_files(policy, name)
         if adapter.flight:
@@ -85,8 +91,10 @@ def export(
         # Left behind, these would hold an earlier policy.
         stale = [Path(adapter.header_folder, name + end) for end in (".c", ".hpp", "_flight.h")]
         stale += [Path(STOCK_PX4_TAR)] if firmware or (folder / f"src/modules/mc_{name}").is_dir() else []
-    contents = {folder / file: text.encode() for file, text in texts.items()}
+    contents = {file: text.encode() for file, text in texts.items()}
     if adapter.stock_px4_tar:
-        contents[folder / STOCK_PX4_TAR] = adapter.stock_px4_tar
-    removed = replace_outputs(contents, [folder / file for file in stale], force)
-    return Export(list(contents), removed, lowered, adapter)
+        contents[STOCK_PX4_TAR] = adapter.stock_px4_tar
+    export_hash, contents = stamped(contents)
+    paths = {folder / file: content for file, content in contents.items()}
+    changes = replace_outputs(paths, [folder / file for file in stale], force)
+    return Export(*changes, export_hash, lowered, adapter)

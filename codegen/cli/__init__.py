@@ -11,6 +11,7 @@ from typer import Exit, Option, Typer, TyperException
 
 from codegen.cli.parsing import Command, as_flags, spread
 from codegen.errors import CodegenError
+from codegen.release import RELEASE
 
 COMMANDS = ("export", "verify", "evaluate", "inspect", "bench", "convert", "train")
 
@@ -67,9 +68,7 @@ def application(words: list[str]) -> Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version  # only here, since it would slow every start
-
-        print(f"policy-codegen {version('policy-codegen')}")
+        print(f"policy-codegen {RELEASE}")
         raise Exit
 
 

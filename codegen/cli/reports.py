@@ -84,7 +84,7 @@ def size_rows(lowered: Lowered) -> list[Row]:
     allowed = f"{tolerance.error:g}" + ", relative to the actions' size" * tolerance.is_relative
     return [
         ("Kernels", lowered.description),
-        ("Error", f"{lowered.error:.1e} at most on a sample, against the float64 reference"),
+        ("Error", lowered.accuracy),
         ("Tolerance", allowed),
         ("Flash", f"{flash}{program.constant_bytes:,} bytes of weights and tables"),
         ("RAM", f"{program.ram_bytes:,} bytes"),

@@ -50,6 +50,10 @@ class Lowered(NamedTuple):
     fell_back: bool  # whether faster kernels were not accurate enough
 
     @property
+    def accuracy(self) -> str:
+        return f"at most {self.error:.1e} on a sample, in the action's units, against the float64 reference"
+
+    @property
     def description(self) -> str:
         product = self.program.product
         kernels = f"{product.weight_bits}-bit integer" if product else "float"

@@ -12,7 +12,7 @@ from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.arrays import Floats
 from codegen.model.probes import usual_observations
-from codegen.persist_code.c import c_files
+from codegen.persist_code.c import WEIGHTS_SYMBOL, c_files
 from codegen.targets import Board, Core, Target
 from codegen.toolchain.host import Host
 from codegen.toolchain.runner import compiled
@@ -108,7 +108,7 @@ def _owners(program: Program, emulator: Emulator) -> Callable[[int], str | None]
     """A layer runs from its first constant to the next layer's, however the compiler arranged the calls."""
     constants = list(program.constants.values())
     starts = list(
-        accumulate((4 * c.values.size for c in constants), initial=emulator.symbols["policy_weights"])
+        accumulate((4 * c.values.size for c in constants), initial=emulator.symbols[WEIGHTS_SYMBOL])
     )
     labels = [None, *(constant.label for constant in constants), None]
     return lambda address: labels[bisect_right(starts, address)]

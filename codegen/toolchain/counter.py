@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from codegen.files import write_atomically
 from codegen.lowering.program import Program
 from codegen.model import Policy
 from codegen.model.probes import usual_observations
-from codegen.outputs import require_replaceable
+from codegen.outputs import replace_outputs, require_replaceable
 from codegen.persist_code.c import c_files
 from codegen.persist_code.rendering import render
 from codegen.targets import Board
@@ -26,5 +25,5 @@ def write_counter(folder: Path, policy: Policy, program: Program, board: Board, 
         modelled=modelled,
     )
     require_replaceable(path, "move it")
-    write_atomically({path: text.encode()})
+    replace_outputs({path: text.encode()}, (), force=False)
     return path

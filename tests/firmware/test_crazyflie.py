@@ -128,7 +128,8 @@ def test_it_is_off_until_enabled_and_then_takes_over_in_mid_air(firmware):
     assert crazyflie.fly(simulator, 4) >= THRUST_MIN
     assert crazyflie.mode == FORCE and max(simulator.misses((1, 1, 1), -0.5)) < 0.1
     assert crazyflie.variable("log_stepUs", ctypes.c_uint32).value == 50
-    assert f"{crazyflie.variable('param_hash', ctypes.c_uint32).value:08x}" == raptor().sha256[:8]
+    reported = crazyflie.variable("param_hash", ctypes.c_uint32).value
+    assert f"| 0x{reported:08x} ({reported})" in (firmware.folder / "README.md").read_text()
 
 
 def test_the_lowest_command_keeps_a_motor_turning(firmware):

@@ -14,6 +14,7 @@ import codegen
 from codegen.model import Activation, Clip, Policy, Rescale, Sequential
 from codegen.model.containers import widest
 from codegen.model.probes import probes
+from codegen.persist_code.c import WEIGHTS_SYMBOL
 from codegen.toolchain.bench import count_cycles
 from codegen.toolchain.runner import Status
 from tests.support.builds import (
@@ -149,7 +150,7 @@ def test_a_flipped_bit_in_any_word_fails_the_self_test(compiler, tuned_for):
     ) as core:
         assert core.self_test() is Status.OK and words > 60
         for word in range(words):
-            address = core.symbols["policy_weights"] + 4 * word + word % 4
+            address = core.symbols[WEIGHTS_SYMBOL] + 4 * word + word % 4
             original = bytes(core.cpu.mem_read(address, 1))
             core.cpu.mem_write(address, bytes([original[0] ^ 1 << word // 4 % 8]))
             assert core.self_test() is Status.SELF_TEST_FAILED

@@ -88,11 +88,12 @@ def _report(policy: Policy, result: Export, name: str) -> None:
         *(_flight_rows(flight) if flight else [action_row(policy)]),
     ]
     if result.lowered is not None:
-        rows += size_rows(result.lowered)
+        rows += [*size_rows(result.lowered), ("Hash", f"{result.hash}, which identifies this export")]
     elif policy.action_clip is not None:
         rows.append(("Left out", "the final clamp to [-1, 1], which RLtools' firmware applies itself"))
     rows += [(heading, as_flags(note)) for heading, note in result.adapter.notes]
     rows += [("Wrote", f"{path} ({path.stat().st_size:,} bytes)") for path in result.files]
+    rows += [("Kept", f"{path}, which is yours; delete it to get a new one") for path in result.kept]
     rows += [("Removed", f"{path}, which an earlier export wrote") for path in result.removed]
     rows += [("Do not fly it", "its training never finished")] * policy.unfinished
     print_table(rows)
