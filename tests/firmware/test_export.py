@@ -32,7 +32,7 @@ def names(folder):
 @pytest.mark.parametrize("missing", MEANING)
 def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, missing):
     given = {key: value for key, value in MEANING.items() if key != missing}
-    with pytest.raises(codegen.CodegenError, match=f"give --{missing.replace('_', '-')} [^-]*$"):
+    with pytest.raises(codegen.CodegenError, match=f"give `{missing}` [^`]*$"):
         codegen.export(raptor_shaped(), tmp_path, firmware="generic", **given)
     assert not names(tmp_path)
 
@@ -49,7 +49,7 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
         (small("AngularVelocityDelayed(999)"), {}, "steps of delay"),
         (small("Position.LinearVelocity"), {}, "6 values, but the network takes 3"),
         (small(action_meaning="torques"), {}, "does not know the action 'torques'"),
-        (small(action_meaning="thrust_moments"), {}, "give --airframe"),
+        (small(action_meaning="thrust_moments"), {}, "give `airframe`"),
         (small(action_meaning="thrust_moments(0.5, 1)"), {}, "times the weight"),
         (small(action_clip=Clip(np.zeros(4), np.ones(4))), {}, "runs from 0 to 1"),
         (small(action_clip=Clip([-1, -1, 0, -1], np.ones(4))), {}, "action 2 runs from 0 to 1"),
@@ -62,13 +62,13 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
             {},
             "-9 to 9",
         ),
-        (small(), {"policy_hz": 50}, "--policy-hz contradicts"),
+        (small(), {"policy_hz": 50}, "`policy_hz` contradicts"),
         (small(), {"policy_hz": float("nan")}, "positive number"),
-        (small(), {"observation": "LinearVelocity"}, "--observation contradicts"),
-        (small(), {"action": "thrust_moments"}, "--action contradicts"),
-        (small(airframe=X500), {"airframe": CRAZYFLIE}, "--airframe contradicts"),
+        (small(), {"observation": "LinearVelocity"}, "`observation` contradicts"),
+        (small(), {"action": "thrust_moments"}, "`action` contradicts"),
+        (small(airframe=X500), {"airframe": CRAZYFLIE}, "`airframe` contradicts"),
         (small(), {"format": "rltools"}, "leave out"),
-        (small(name="UNFINISHED at step 0: quadrotor"), {"firmware": "cmake"}, "never finished.*--resume"),
+        (small(name="UNFINISHED at step 0: quadrotor"), {"firmware": "cmake"}, "never finished.*resume=True"),
         (PENDULUM, {}, "drives 4 rotors"),
         (small(airframe=X500), {"firmware": "crazyflie"}, "'x500', of 2 kg .* no Crazyflie"),
         (
@@ -82,8 +82,8 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
             "not an X",
         ),
         (small(control_hz=2000), {"firmware": "crazyflie"}, "needs 2000 Hz"),
-        (small(), {"firmware": "crazyflie", "name": "log"}, "another --name"),
-        (raptor_shaped(), {"firmware": "cmake", "action": "rotor_speeds"}, "give --observation"),
+        (small(), {"firmware": "crazyflie", "name": "log"}, "another `name`"),
+        (raptor_shaped(), {"firmware": "cmake", "action": "rotor_speeds"}, "give `observation`"),
     ],
 )
 def test_refusals(tmp_path, policy, options, message):
@@ -146,7 +146,7 @@ def test_a_flight_layer_never_meets_another_policy(tmp_path):
     (tmp_path / "main.c").write_text((tmp_path / "policy_flight.h").read_text())
     codegen.export(PENDULUM, tmp_path)
     assert "policy_flight.h" not in names(tmp_path)
-    with pytest.raises(codegen.CodegenError, match="holds another policy"):
+    with pytest.raises(codegen.CodegenError, match="from another export"):
         CC.run(["-c", tmp_path / "main.c"], tmp_path)
 
 
@@ -197,4 +197,4 @@ def test_a_cmake_project_links_two_policies(tmp_path):
 
 def test_a_library_takes_a_quadrotors_policy_of_unknown_rate_and_says_what_it_left_out(tmp_path):
     result = codegen.export(raptor(), tmp_path, firmware="cmake")
-    assert "policy_flight.h" not in names(tmp_path) and "--policy-hz" in result.adapter.notes[0][1]
+    assert "policy_flight.h" not in names(tmp_path) and "`policy_hz`" in result.adapter.notes[0][1]
