@@ -50,6 +50,7 @@ class Softsign(Sweep, RealActivation):
     """Has assembly, since no table serves it even after a matrix, and compilers branch on its sign."""
 
     template, has_assembly, group, bytes_each = "softsign", True, 2, 12
+    operands = 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -74,15 +74,20 @@ class Curve:
         return len(self.table).bit_length() - 1
 
     @property
+    def row_shifts(self) -> tuple[int, int]:
+        """(a, b) such that a row of the table takes (1 + 2^a) * 2^b bytes, or just 2^b where a is 0."""
+        row_bytes = 4 * (self.degree + 1)
+        power = row_bytes & -row_bytes
+        return (row_bytes // power).bit_length() - 1, power.bit_length() - 1
+
+    @property
     def tables(self) -> dict[str, Array]:
         return {f"{self.name}_table": self.table.ravel()}
 
     @property
     def code_bytes(self) -> int:
         """Of one evaluation."""
-        return (
-            28 + 4 * self.degree + 6 * (self.degree not in (1, 3)) + 16 * (not self.odd) + 4 * self.one_sided
-        )
+        return 28 + 4 * self.degree + 6 * bool(self.row_shifts[0]) + 16 * (not self.odd) + 4 * self.one_sided
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         """|x| << exponent counts segments, with 32 bits after the point."""

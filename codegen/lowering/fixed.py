@@ -23,15 +23,15 @@ from codegen.lowering.fixed_ops import (
 )
 from codegen.lowering.ops import Array, Guard, Op
 from codegen.lowering.products import FULL, WORDS, Product
+from codegen.lowering.registers import dense_parking
 from codegen.lowering.scales import Scale, counted, input_weights, integers
 from codegen.lowering.steps import Step, fused
-from codegen.lowering.tiling import Tiling, Tuning, held_if_faster, plan_tiling
+from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
 from codegen.model import GRU, Activation, Dense, Layer, Rescale
 from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
-_LOADING_REGISTERS = 4  # two for inputs and two for weights, at the least
 _PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
@@ -132,18 +132,13 @@ class _Matrices:
         inputs: tuple[int, ...],
         heights: tuple[int, ...],
         row_bytes: int = 12,
-        parked: int = 0,
+        parked: tuple[str, ...] = (),
     ) -> Tiling:
-        """`parked` counts the FPU's registers that a dense kernel needs for itself."""
         arithmetic = self.product.arithmetic._replace(row_bytes=row_bytes)
         columns = tuple(map(self.product.columns, inputs))
-        tallest = (arithmetic.registers - _LOADING_REGISTERS) // arithmetic.sum_registers
-        # Two rows share a word of 8-bit weights, so an odd height would waste some.
-        heights = tuple(n for n in heights if n <= tallest and n % arithmetic.rows_per_word == 0)
         if not self.tuning.family.has_assembly and _PLAIN_C_HEIGHT in heights:
             heights = (_PLAIN_C_HEIGHT,)
-        tiling = plan_tiling(rows, columns, heights, arithmetic, self.tuning)
-        return held_if_faster(tiling, parked, heights, arithmetic, self.tuning) if parked else tiling
+        return plan_tiling(rows, columns, heights, arithmetic, self.tuning, len(parked))
 
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:
         return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
@@ -167,7 +162,7 @@ class _Matrices:
             gains = np.ceil(unit / shared * 2**16).astype(np.int64)
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
         row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
-        heights, parked = (_CURVE_HEIGHTS, 7) if curve else (_PLAIN_HEIGHTS, 4)
+        heights, parked = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS, dense_parking(bool(curve))
         self._scale_input(gain)
         dense = FixedDense(
             label=label,

@@ -9,7 +9,18 @@ import numpy as np
 from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep
 from codegen.lowering.products import PAIRS, Product
-from codegen.lowering.tiling import Tiling, tiled
+from codegen.lowering.registers import (
+    GRU_PARKING,
+    INPUTS,
+    SPARE_INTEGERS,
+    Lanes,
+    Registers,
+    curve_lanes,
+    dense_parking,
+    gate_lanes,
+    park,
+)
+from codegen.lowering.tiling import Tile, Tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
 
@@ -39,7 +50,7 @@ class Quantise(Sweep):
 class Normalise(Sweep):
     """Shifts integers left until the largest fills 31 bits, by at most `shift + headroom`."""
 
-    template, bytes_each, variables = "normalise", 1, ("shift",)
+    template, bytes_each, variables, pool = "normalise", 1, ("shift",), SPARE_INTEGERS
 
     shifted: bool
     headroom: int
@@ -60,7 +71,7 @@ def _normalised(value: Block, headroom: int, furthest: int) -> Block:
 class Narrow(Sweep):
     """Scales values by multiplier / 2^32, into 16 bits each. Given a headroom, it normalises them first."""
 
-    template, writes, helpers, bytes_each = "narrow", "fixed", ("product",), 5
+    template, writes, helpers, bytes_each, pool = "narrow", "fixed", ("product",), 5, SPARE_INTEGERS
     furthest = 15  # the shift that a 16-bit multiplier has room to take over, so that no value is shifted
 
     multiplier: int
@@ -159,6 +170,16 @@ class FixedDense(Op):
         return (76 if self.curve else 40) + sum(tile.cost.code_bytes for tile in self.tiling)
 
     @property
+    def parking(self) -> dict[str, str]:
+        walked = () if self.tiling[0].held else ("input", "input_end")
+        return park([*dense_parking(bool(self.curve)), *walked])
+
+    def lanes(self, tile: Tile) -> Lanes:
+        assert self.curve
+        free = INPUTS, *tile.schedule.spare
+        return curve_lanes(tile.schedule.sums, free, self.curve.degree, tile.interleaved)
+
+    @property
     def constants(self) -> Array:
         """For each tile: biases, weights, and any gains."""
         parts = [
@@ -198,7 +219,7 @@ class GruSums(Op):
     halved, because sigmoid(x) = (1 + tanh(x / 2)) / 2.
     """
 
-    template = "gru_sums"
+    template, parking = "gru_sums", GRU_PARKING
 
     product: Product
     weights_hidden: Array
@@ -285,6 +306,9 @@ class FixedGru(Op):
     @property
     def tables(self) -> dict[str, Array]:
         return self.curve.tables
+
+    def lanes(self, values: Registers) -> Lanes:
+        return gate_lanes(values, self.curve.degree, self.sums.tiling[0].interleaved)
 
     @property
     def scratch_size(self) -> int:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.lowering.registers import FREE_FLOATS, Registers, deal
 from codegen.lowering.tiling import Tuning, Walk, plan_sweep
 from codegen.model.arrays import Floats
 
@@ -79,14 +80,28 @@ class Op(ABC):
         return None
 
 
+class Group(NamedTuple):
+    """A sweep's registers. Each of `columns` has one of the `operands` for each value."""
+
+    values: Registers
+    operands: Registers
+    columns: list[Registers]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep(Op):
     """A call that visits each value once."""
 
     group: ClassVar[int] = 4
+    pool: ClassVar[Registers] = FREE_FLOATS[:12]  # for a group; the others hold what all groups share
     bytes_each: ClassVar[int]
 
     tuning: Tuning
+
+    @property
+    def operands(self) -> int:
+        """The registers that each value needs besides its own."""
+        return 0
 
     @property
     def walk(self) -> Walk:
@@ -96,11 +111,18 @@ class Sweep(Op):
     def code_bytes(self) -> int:
         return 32 + self.walk.cost.code_bytes
 
+    def registers(self, count: int) -> Group:
+        """For one group of so many values."""
+        hands = deal(self.pool, values=self.group, operands=self.operands * count)
+        operands = hands["operands"]
+        columns = [operands[column :: self.operands] for column in range(self.operands)]
+        return Group(hands["values"][:count], operands, columns)
+
 
 class Guard(Sweep):
     """Finds the largest exponent, and ends the step at a NaN or an infinity."""
 
-    template, group, bytes_each = "peak", 2, 6
+    template, group, bytes_each, pool = "peak", 2, 6, ("r2", "r3")
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -114,7 +136,7 @@ class Guard(Sweep):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Sweep):
-    template, group, bytes_each = "copy", 16, 0
+    template, group, bytes_each, pool = "copy", len(FREE_FLOATS), 0, FREE_FLOATS
 
     kind: Kind
 
@@ -135,6 +157,10 @@ class Columns(Sweep):
     columns: Floats
 
     @property
+    def operands(self) -> int:
+        return int(self.columns.shape[1])
+
+    @property
     def constants(self) -> Array:
         return self.columns.ravel()
 
@@ -143,7 +169,7 @@ class Columns(Sweep):
 class Affine(Columns):
     """(x - mean) * scale + rest. Subtracting first keeps the digits of a small spread on a large mean."""
 
-    template, bytes_each = "affine", 13
+    template, bytes_each, pool = "affine", 13, FREE_FLOATS
 
     terms: tuple[str, ...]  # the name of each column; a mean or a rest that is all zero has none
 

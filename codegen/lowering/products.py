@@ -7,7 +7,8 @@ import numpy as np
 
 from codegen.lowering.curves import multiply_high
 from codegen.lowering.ops import Array, accumulate
-from codegen.lowering.tiling import Arithmetic, Cost, Tiling
+from codegen.lowering.schedules import Arithmetic, Cost
+from codegen.lowering.tiling import Tiling
 from codegen.model.arrays import Floats
 
 FULL = 2.0**31
@@ -106,14 +107,14 @@ def _in_whole_words(matrix: Array) -> Array:
     return np.pad(matrix, [(0, size % 2) for size in matrix.shape])
 
 
-_PLAIN = Arithmetic(12, Cost(1, 4))
+_PLAIN = Arithmetic(Cost(1, 4))
 _HALVES = _PLAIN._replace(vectorises_rows=True)
-_UNPACKING = Arithmetic(11, Cost(4, 16), rows_per_word=2, vectorises_rows=True)
-_SHIFTING = Arithmetic(12, Cost(3, 10), rows_per_word=2)
+_UNPACKING = Arithmetic(Cost(4, 16), unpacks=True, rows_per_word=2, vectorises_rows=True)
+_SHIFTING = Arithmetic(Cost(3, 10), rows_per_word=2)
 
 # By the instruction that each is built on: SMMLAR, SMLAD, SMLALD, SMLAD after SXTB16, and SMLAD again.
 WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, _PLAIN)
 PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _HALVES)
-LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _HALVES._replace(sum_registers=2))
+LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _HALVES._replace(has_long_sums=True))
 BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, _UNPACKING)
 OVERLAPPING_BYTES = Overlapping("overlapping bytes", 8, -8, FULL / 8, 7e-4, 2, 4, _SHIFTING)

@@ -7,8 +7,9 @@ import numpy as np
 
 from codegen.lowering.between import between
 from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, accumulate
+from codegen.lowering.schedules import FLOAT_ARITHMETIC
 from codegen.lowering.steps import Step
-from codegen.lowering.tiling import FLOATS, Tiling, Tuning, plan_tiling, tiled
+from codegen.lowering.tiling import Tiling, Tuning, plan_tiling, tiled
 from codegen.model import GRU, Activate, Activation, Dense
 from codegen.model.arrays import Floats
 
@@ -96,7 +97,7 @@ class RealGru(Op):
 
 def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op]:
     def dense(label: str, weights: Floats, biases: Floats, relu: bool = False) -> RealDense:
-        tiling = plan_tiling(len(weights), weights.shape[1:], heights, FLOATS, tuning)
+        tiling = plan_tiling(len(weights), weights.shape[1:], heights, FLOAT_ARITHMETIC, tuning)
         weights, biases = ((array / (2 if relu else 1)).astype(np.float32) for array in (weights, biases))
         return RealDense(
             label=label, size=len(weights), weights=weights, biases=biases, relu=relu, tiling=tiling

@@ -1,0 +1,86 @@
+"""The registers of a Cortex-M with an FPU, and what the assembly kernels keep in each.
+
+Arguments arrive in r0-r3. In a matrix kernel r0 walks the weights and r1 the inputs. Every other register
+holds data, so pointers and loop ends are parked in the FPU's registers, one cycle away.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Registers = tuple[str, ...]
+
+WEIGHTS, INPUTS = "r0", "r1"
+DATA: Registers = (*(f"r{number}" for number in range(2, 13)), "lr")
+LOW = frozenset(f"r{number}" for number in range(8))  # instructions on these alone can take two bytes
+SPARE_INTEGERS = DATA[2:6]  # the low ones that hold no argument
+FLOATS: Registers = tuple(f"s{number}" for number in range(32))
+FREE_FLOATS = FLOATS[:16]  # a function must restore the others
+
+
+def deal(registers: Registers, **counts: int) -> dict[str, Registers]:
+    """So many neighbouring registers for each name."""
+    hands = {}
+    for name, count in counts.items():
+        hands[name], registers = registers[:count], registers[count:]
+        assert len(hands[name]) == count, f"no registers are left for {name}"
+    return hands
+
+
+def park(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, FREE_FLOATS, strict=False))
+
+
+def dense_parking(has_curve: bool) -> tuple[str, ...]:
+    """What a dense kernel parks, wherever its input lies."""
+    always = "output", "shift", "tiles_end", "magnitude"
+    return (*always, "table", "scale", "unit_shift") if has_curve else always
+
+
+GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_end", "memory_end"))
+
+
+class Lane(NamedTuple):
+    """One evaluation of a curve, which replaces `x`. Each of `loads` brings some of a polynomial's terms."""
+
+    x: str
+    offset: str
+    y: str
+    row: str
+    loads: tuple[Registers, ...] = ()
+
+
+class Lanes(NamedTuple):
+    """The evaluations of a curve. Those of one turn run side by side, and share `spare`.
+
+    `table` and `scale` must be in their registers before the first turn or, if those are the spare one, in
+    each turn.
+    """
+
+    turns: list[list[Lane]]
+    table: str
+    scale: str
+    spare: str
+    is_paired: bool
+
+
+def curve_lanes(values: Registers, free: Registers, degree: int, is_paired: bool) -> Lanes:
+    """A Cortex-M7 takes values in pairs, since one alone mostly waits for its own results."""
+    if is_paired:
+        hands = deal(free, first=3, second=3, spare=1)
+        lanes = [Lane(x, *hands["second" if index % 2 else "first"]) for index, x in enumerate(values)]
+        (spare,) = hands["spare"]
+        return Lanes([lanes[at : at + 2] for at in range(0, len(lanes), 2)], spare, spare, spare, True)
+    table, scale, offset = free[:3]
+    terms = free[3:][: degree + 1]
+    missing = degree + 1 - len(terms)
+    # The last register is the row's address, until the last load.
+    loads = (terms[:-1], terms[1 : missing + 2]) if missing else (terms,)
+    assert sum(map(len, loads)) == degree + 1
+    return Lanes([[Lane(x, offset, terms[0], terms[-1], loads)] for x in values], table, scale, offset, False)
+
+
+def gate_lanes(values: Registers, degree: int, is_paired: bool) -> Lanes:
+    """The GRU's gates keep their table and scale where they arrive, and r11, r12 and lr for themselves."""
+    table, scale, scratch = "r1", "r2", DATA[2:9]
+    free = scratch if is_paired else (table, scale, *scratch)
+    return curve_lanes(values, free, degree, is_paired)._replace(table=table, scale=scale)

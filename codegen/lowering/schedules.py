@@ -1,0 +1,210 @@
+"""The order in which a tile of a matrix kernel loads and multiplies, and the registers that it does so in.
+
+The templates spell these very steps, and the tiling is chosen by what they cost.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import batched
+from typing import NamedTuple
+
+from codegen.lowering.registers import DATA, FREE_FLOATS, INPUTS, LOW, WEIGHTS, Registers, deal
+
+_SHORT_REACH = 32  # the words that a two-byte load reaches from its pointer
+
+
+class Cost(NamedTuple):
+    cycles: int
+    code_bytes: int
+
+
+class Arithmetic(NamedTuple):
+    """What a matrix kernel does with each word of weights."""
+
+    per_word: Cost
+    registers: Registers = DATA
+    has_long_sums: bool = False  # they take a second register each
+    unpacks: bool = False  # into a register of its own
+    rows_per_word: int = 1
+    row_bytes: int = 12  # to start a sum and to finish it
+    vectorises_rows: bool = False  # whether a compiler can, where a row's weights lie together
+
+    def height(self, rows: int) -> int:
+        """The words of weights in a column."""
+        return -(-rows // self.rows_per_word)
+
+    def free_registers(self, rows: int) -> int:
+        """What the sums leave for inputs and weights."""
+        return len(self.registers) - rows * (1 + self.has_long_sums) - self.unpacks
+
+
+FLOAT_ARITHMETIC = Arithmetic(Cost(2, 8), FREE_FLOATS)
+
+
+class Burst(NamedTuple):
+    """Loads neighbouring words, and moves the pointer past them."""
+
+    pointer: str
+    registers: Registers
+
+
+class Load(NamedTuple):
+    register: str
+    pointer: str
+    offset: int
+
+
+class Advance(NamedTuple):
+    pointer: str
+    offset: int
+
+
+class Fetch(NamedTuple):
+    """Brings an input from the FPU."""
+
+    register: str
+    source: str
+
+
+class Term(NamedTuple):
+    """A word of weights times an input, for the rows that share that word. `low` extends a long sum."""
+
+    weights: str
+    input: str
+    sums: Registers
+    low: str | None
+
+
+class Multiply(NamedTuple):
+    terms: tuple[Term, ...]
+
+
+Step = Burst | Load | Advance | Fetch | Multiply
+
+
+@dataclass(frozen=True)
+class Schedule(ABC):
+    """Sums take the last registers, so that loads get those with short encodings."""
+
+    arithmetic: Arithmetic
+    rows: int
+
+    @abstractmethod
+    def steps(self, columns: int) -> Iterator[Step]: ...
+
+    def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
+        """The steps, as runs that are each repeated so many times."""
+        return [(1, list(self.steps(columns)))] if columns else []
+
+    @cache  # noqa: B019
+    def cost(self, columns: int) -> Cost:
+        costs = [self._cost(step) for step in self.steps(columns)]
+        return Cost(sum(cost.cycles for cost in costs), sum(cost.code_bytes for cost in costs))
+
+    @property
+    def registers(self) -> dict[str, Registers]:
+        arithmetic, rows = self.arithmetic, self.rows
+        free, lows = arithmetic.free_registers(rows), rows if arithmetic.has_long_sums else 0
+        return deal(arithmetic.registers, free=free, unpacked=arithmetic.unpacks, lows=lows, sums=rows)
+
+    @property
+    def sums(self) -> Registers:
+        return self.arithmetic.registers[-self.rows :]
+
+    @property
+    def spare(self) -> Registers:
+        """All that is free once the sums are complete."""
+        return self.arithmetic.registers[: -self.rows]
+
+    @property
+    def height(self) -> int:
+        return self.arithmetic.height(self.rows)
+
+    def _multiply(self, words: tuple[int, ...], weights: Registers, inputs: Registers) -> Multiply:
+        """Words count down one column after the other, and columns take turns among `inputs`."""
+        shared, lows, terms = self.arithmetic.rows_per_word, self.registers["lows"], []
+        for word, register in zip(words, weights, strict=False):
+            column, index = divmod(word, self.height)
+            sums, low = self.sums[shared * index :][:shared], lows[index] if lows else None
+            terms.append(Term(register, inputs[column % len(inputs)], sums, low))
+        return Multiply(tuple(terms))
+
+    def _cost(self, step: Step) -> Cost:
+        match step:
+            case Burst(_, registers):
+                return Cost(1 + len(registers), 2 if LOW.issuperset(registers) and registers[1:] else 4)
+            case Multiply(terms):
+                cycles, code_bytes = self.arithmetic.per_word
+                return Cost(len(terms) * cycles, len(terms) * code_bytes)
+        return Cost(1, 4)
+
+
+@dataclass(frozen=True)
+class InBursts(Schedule):
+    """Loads `group` inputs, then their weights, each in bursts: the cheapest way on a Cortex-M4."""
+
+    group: int
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        free = self.registers["free"]
+        inputs, weights = free[:columns], free[self.group :]
+        yield Burst(INPUTS, inputs)
+        for words in batched(range(columns * self.height), len(weights), strict=False):
+            yield Burst(WEIGHTS, weights[: len(words)])
+            yield self._multiply(words, weights, inputs)
+
+    def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
+        return [(times, list(self.steps(size))) for times, size in in_groups(columns, self.group)]
+
+
+@dataclass(frozen=True)
+class Held(Schedule):
+    """The inputs wait in the FPU's registers. One arrives from there in a cycle, and needs no pointer."""
+
+    inputs: Registers
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        weights = self.registers["free"]
+        for words in batched(range(columns * self.height), len(weights), strict=False):
+            yield Burst(WEIGHTS, weights[: len(words)])
+            for word, register in zip(words, weights, strict=False):
+                if word % self.height == 0:
+                    yield Fetch(INPUTS, self.inputs[word // self.height])
+                yield self._multiply((word,), (register,), (INPUTS,))
+
+
+@dataclass(frozen=True)
+class Interleaved(Schedule):
+    """Each load comes a few words ahead, where a Cortex-M7 issues it beside a multiply-add."""
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        free, words = self.registers["free"], columns * self.height
+        inputs, ahead = free[:2], free[2:][: min(3, self.height + 1)]  # a load takes two cycles to arrive
+        for word in range(words + len(ahead)):
+            weights = ahead[word % len(ahead)]
+            if word >= len(ahead):
+                yield self._multiply((word - len(ahead),), (weights,), inputs)
+            if word < words:
+                column, index = divmod(word, self.height)
+                if index == 0:
+                    yield from _short_load(inputs[column % 2], INPUTS, column, columns)
+                yield from _short_load(weights, WEIGHTS, word, words)
+
+    def cost(self, columns: int) -> Cost:
+        cycles, code_bytes = self.arithmetic.per_word
+        return Cost(columns * (self.height * cycles + 1), columns * (self.height * (code_bytes + 2) + 2))
+
+
+def in_groups(count: int, group: int) -> list[tuple[int, int]]:
+    """How many groups there are of which size: the whole ones, then a shorter one for what is left over."""
+    return [(times, size) for times, size in ((count // group, group), (1, count % group)) if times and size]
+
+
+def _short_load(register: str, pointer: str, index: int, count: int) -> Iterator[Step]:
+    """A load is half as long where it leaves its pointer alone."""
+    reached = index % _SHORT_REACH
+    yield Load(register, pointer, 4 * reached)
+    if index + 1 == count or reached + 1 == _SHORT_REACH:
+        yield Advance(pointer, 4 * (reached + 1))
