@@ -133,13 +133,10 @@ def plan_tiling(
     tuning: Tuning,
     parked: int = 0,
 ) -> Tiling:
-    """Tiles of the best of `heights`. A kernel that has `parked` values in the FPU may hold its input there."""
+    """Tiles of the best of `heights`. A kernel with `parked` values in the FPU may hold its input there."""
     # Where two rows share a word of weights, an odd height would waste some.
-    usable = [
-        n
-        for n in heights
-        if arithmetic.free_registers(n) >= _LEAST_FREE and n % arithmetic.rows_per_word == 0
-    ]
+    whole = (height for height in heights if height % arithmetic.rows_per_word == 0)
+    usable = [height for height in whole if arithmetic.free_registers(height) >= _LEAST_FREE]
     shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[parked:][: columns[0]]
     tilings = [tuple(_tile(*shape, columns, arithmetic, tuning) for shape in each) for each in shapes]
     if tuning.family is Family.DSP and parked and len(inputs) == sum(columns):
@@ -166,9 +163,8 @@ def _bytes_around_walk(schedule: Schedule) -> int:
 def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> Tile:
     schedule, columns = Held(arithmetic, rows, inputs), len(inputs)
     cycles, code_bytes = schedule.cost(columns)
-    return Tile(
-        schedule, count, (Walk(columns, columns, 0, 0, Cost(cycles - 1, code_bytes)),)
-    )  # no rewinding
+    cost = Cost(cycles - 1, code_bytes)  # no pointer has to return to the first input
+    return Tile(schedule, count, (Walk(columns, columns, 0, 0, cost),))
 
 
 def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
