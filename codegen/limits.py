@@ -16,6 +16,7 @@ PARAMETERS = 16_000_000
 EXAMPLE_STEPS = 100_000
 EXAMPLE_ACTIVATIONS = 64_000_000
 LOG_VALUES = 64_000_000
+LOG_SECONDS = 7_200
 
 
 def require(count: int, limit: int, what: str) -> None:

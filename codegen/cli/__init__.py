@@ -13,7 +13,7 @@ from codegen.cli.parsing import Command, as_flags, spread
 from codegen.errors import CodegenError
 from codegen.release import RELEASE
 
-COMMANDS = ("export", "verify", "evaluate", "inspect", "bench", "convert", "train")
+COMMANDS = ("export", "verify", "evaluate", "inspect", "bench", "convert", "identify", "train")
 
 # What a shell reports for a program that SIGPIPE ended.
 _PIPE_CLOSED = 141
