@@ -8,9 +8,9 @@ from codegen.errors import CodegenError
 from codegen.flight.adapters import Firmware
 from codegen.flight.adapters.adapter import Adapter, Request, adapt
 from codegen.flight.aircraft_files import one_airframe
-from codegen.flight.meaning import explained
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
+from codegen.model.interface import explained
 from codegen.model.policy import require_policy
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
 from codegen.outputs import replace_outputs

@@ -75,6 +75,8 @@ class Settings:
 
     task: str = _setting("quadrotor", "hover", "a fixed or a moving target", choices="hover track")
     observation: str = _setting("quadrotor", RAPTOR_OBSERVATION, "RLtools' observation string")
+    action: str = _setting("quadrotor", "rotor_speeds", "or rotor_thrusts, thrust_moments or thrust_rates")
+    clip_errors: bool = _setting("quadrotor", True, "shorten long errors, as the flight layer does")
     action_history: int = _setting("quadrotor", -1, "past actions seen; -1 follows the string", -1, 64)
     control_hz: float = _setting("quadrotor", 100.0, "the policy's rate", 20, 1000)
     noise: float = _setting("quadrotor", 1.0, "sensor noise, in multiples of the standard", 0, 100)

@@ -12,12 +12,13 @@ from codegen.cli.options import Meaning
 from codegen.cli.parsing import number
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
+from codegen.evaluation.controllers import seen_by, taken_from
 from codegen.evaluation.course import Course
 from codegen.flight.layer import plan_flight
-from codegen.flight.meaning import explained
 from codegen.model import Policy
 from codegen.model.airframe import CRAZYFLIE, ROTORS
 from codegen.model.closed_loop import require_fit
+from codegen.model.interface import explained
 from codegen.persist_code.rendering import comment
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.environments.quadrotor import Aircraft
@@ -56,7 +57,7 @@ class Trial:
 
 def course_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: bool) -> Course:
     recipe = Recipe(given.env)
-    if issubclass(recipe.kind, Quadrotor):
+    if issubclass(recipe.kind, Quadrotor) and recipe.kind.inherits("observe", "advance", "step"):
         return _flights(policy, recipe, given, meaning)
     flying = {"task": given.task, "noise": given.noise, "delay": given.delay, "airframe": meaning.airframe}
     for option, value in flying.items():
@@ -87,10 +88,10 @@ def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> 
     named = meaning.load_airframe() or policy.airframe
     frame, hz = named or CRAZYFLIE, policy.control_hz or _USUAL_HZ
     task, noise, delay = given.task or "hover", given.noise or 0.0, given.delay or 0.0
-    recipe, chosen = (
-        replace(recipe, aircraft=Aircraft(frame)),
-        {"seed": given.seed, "control_hz": hz, "task": task},
-    )
+    flight = plan_flight(explained(policy, policy_hz=hz), frame)
+    recipe = replace(recipe, aircraft=Aircraft(frame))
+    chosen = {"seed": given.seed, "control_hz": hz, "task": task}
+    chosen |= {"observation": seen_by(flight), "action": taken_from(flight)}
     return Course(
         lambda: trial_flights(recipe, given.episodes or _EPISODES, chosen, noise=noise, delay=delay),
         [
@@ -101,6 +102,6 @@ def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> 
             ("Rate", f"{hz:g} Hz" + "; the checkpoint names none, so check it" * (not policy.control_hz)),
             ("Conditions", f"{task}, {noise:g} times the standard noise, {1000 * delay:g} ms of delay"),
         ],
-        plan_flight(explained(policy, policy_hz=hz), frame),
+        flight,
         lambda: trial_flights(recipe, margins.COUNT, chosen, **margins.conditions()),
     )

@@ -65,7 +65,8 @@ class Meaning:
         str | None, _meaning(metavar="A.B.C", help="The inputs in order, such as Position.LinearVelocity.")
     ] = None
     action: Annotated[
-        str | None, _meaning(metavar="MEANING", help="rotor_speeds, or Isaac Lab's thrust_moments.")
+        str | None,
+        _meaning(metavar="MEANING", help="rotor_speeds, rotor_thrusts, thrust_moments or thrust_rates."),
     ] = None
     policy_hz: Annotated[float | None, _meaning(metavar="HZ", help="The rate that it was trained at.")] = None
     airframe: Annotated[

@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.flight.layer import Flight
+from codegen.flight.reference import ReferenceFlight
 from codegen.lowering.program import Program
 from codegen.model import Policy
+from codegen.model.actions import RotorSpeeds, ThrustRates
 from codegen.model.arrays import Floats
+from codegen.model.terms import Situation
 from codegen.persist_code.c import c_files
 from codegen.persist_code.rendering import render
 from codegen.targets import TARGETS
@@ -23,11 +26,21 @@ Flags = NDArray[np.bool_]
 Controller = Callable[[Floats], tuple[Floats, Flags]]
 
 
+def seen_by(flight: Flight) -> str:
+    """What a simulator must show a flight layer: a policy_vehicle, and what else the firmware gives."""
+    user = f".User({flight.user_size})" if flight.user_size else ""
+    return f"Position.LinearVelocity.OrientationQuaternion.AngularVelocity.TargetAcceleration{user}"
+
+
+def taken_from(flight: Flight) -> str:
+    """The action that a simulator must take from a flight layer."""
+    return str(flight.action if flight.action.commands_rates else RotorSpeeds())
+
+
 class Library:
     """The exported code, compiled for this machine.
 
-    With a flight layer, inputs are vehicle states relative to the target, and outputs are rotor speeds
-    from -1 to 1.
+    With a flight layer, inputs are as `seen_by` and outputs as `taken_from` say.
     """
 
     def __init__(self, policy: Policy, program: Program, flight: Flight | None = None) -> None:
@@ -48,26 +61,19 @@ class Library:
 
         def step(inputs: Floats) -> tuple[Floats, Flags]:
             self._call("step", count, instances, _rows(inputs), outputs, statuses)
-            return 2 * outputs - 1 if self._flight else outputs, statuses != 0
+            return _as_actions(self._flight, outputs) if self._flight else outputs, statuses != 0
 
         return step
 
     def reference(self, count: int) -> Controller:
-        """The float64 network, inside the same flight layer if there is one."""
-        instances, motors, statuses = self._started(count)
-        network, observations = self._policy.network.stepper(), _zeros(count, self._policy.input_size)
+        """The float64 network, inside the flight layer's NumPy half if there is a flight layer."""
+        network = self._policy.network.stepper()
 
         def step(inputs: Floats) -> tuple[Floats, Flags]:
             actions = network(inputs)
             return np.nan_to_num(actions), ~np.isfinite(actions.sum(axis=1))
 
-        def fly(vehicles: Floats) -> tuple[Floats, Flags]:
-            self._call("observe", count, instances, _rows(vehicles), observations, statuses)
-            actions, refused = step(observations)
-            self._call("act", count, instances, _rows(actions), motors, statuses)
-            return 2 * motors - 1, refused | (statuses != 0)
-
-        return fly if self._flight else step
+        return _flying(self._flight, count) if self._flight else step
 
     def replayed(self, observations: Floats, resets: Flags, commits: Flags) -> Floats:
         """One policy's actions for these rows in turn. A refused step gives NaN."""
@@ -84,6 +90,28 @@ class Library:
     def _call(self, function: str, count: int, *arrays: NDArray[Any]) -> None:
         pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
         self._code[function](ctypes.c_size_t(count), *pointers)
+
+
+def _as_actions(flight: Flight, outputs: Floats) -> Floats:
+    """A flight layer's outputs, from -1 to 1."""
+    return (
+        flight.action.asking_for(outputs.T).T if isinstance(flight.action, ThrustRates) else 2 * outputs - 1
+    )
+
+
+def _flying(flight: Flight, count: int) -> Controller:
+    layer = ReferenceFlight(flight, count)
+
+    def step(inputs: Floats) -> tuple[Floats, Flags]:
+        position, velocity, quaternion, rates, acceleration, user = np.split(inputs.T, [3, 6, 10, 13, 16])
+        now = Situation(position, velocity, quaternion / np.linalg.norm(quaternion, axis=0), rates)
+        actions = layer.step(now._replace(target_velocity=0, target_acceleration=acceleration, user=user))
+        if not flight.action.commands_rates:
+            assert flight.rotors is not None
+            actions = 2 * flight.action.rotor_speeds(actions, flight.rotors, rates, None) - 1
+        return actions.T, layer.stopped.copy()
+
+    return step
 
 
 def _rows(array: Floats) -> Floats:

@@ -4,10 +4,10 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.evaluation.controllers import Library
-from codegen.flight.meaning import drives_rotors
 from codegen.formats.flight_log import FlightLog
 from codegen.lowering.tolerances import INT16
 from codegen.model import Policy
+from codegen.model.interface import drives_rotors
 from codegen.toolchain.verify import Check
 
 _ROUNDING_TRIALS = 4

@@ -22,9 +22,6 @@ class State:
     angular_acceleration: Array
     actions: Array  # past commands, newest first
     past_rates: Array  # newest first
-    body_target: Array
-    body_velocity: Array
-    body_gravity: Array
     drift: Array  # what accelerates the errors besides thrust and gravity: wind, and the target's turns
     # The episode's parameters. The first two are factors on the airframe's nominal values.
     response: Array  # of the lift, and of the three angular accelerations, to the rotors' thrusts
@@ -35,6 +32,7 @@ class State:
     rise: Array  # the share of a rotor's lag that is left at each Runge-Kutta stage, and after the step
     fall: Array
     noise: Array
+    bandwidth: Array  # of the rate loop, in rad/s
     wind: Array
     path_peak: Array  # the target's acceleration on each axis is peak * sin(phase)
     path_phase: Array
@@ -45,7 +43,16 @@ class State:
     def __init__(self, count: int, actions: int, past_rates: int, delays: int, xp: Any = np) -> None:
         sizes = dict.fromkeys(State.__annotations__, 3) | {
             **dict.fromkeys(("quaternion", "action_change", "rotors", "response", "gains"), 4),
-            **{"rotation": 9, "traits": 6, "lift": 1, "delay": 1, "noise": 1, "rise": 5, "fall": 5},
+            **{
+                "rotation": 9,
+                "traits": 6,
+                "lift": 1,
+                "delay": 1,
+                "noise": 1,
+                "bandwidth": 1,
+                "rise": 5,
+                "fall": 5,
+            },
             **{"actions": 4 * actions, "past_rates": 3 * past_rates, "delay_weights": delays},
         }
         self.saved = tuple(sizes)

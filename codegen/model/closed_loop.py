@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.errors import CodegenError, quoted
-from codegen.model.observation import observation_string, same_observation
+from codegen.model.interface import observation_string, same_action
 from codegen.model.policy import Policy
+from codegen.model.terms import same_observation
 from codegen.model.training import Score
 
 NEAR = 0.2  # of the target, in the task's own unit
@@ -77,7 +78,11 @@ def require_fit(policy: Policy, environment: Environment) -> None:
     if observed := environment.observation_string:
         if (own := observation_string(policy)) and not same_observation(own, observed, inputs):
             raise CodegenError(f"the policy's observation is {own!r}, but {name}'s is {observed!r}")
-        if (own := policy.action_meaning) and (taken := environment.action_meaning) and own != taken:
+        if (
+            (own := policy.action_meaning)
+            and (taken := environment.action_meaning)
+            and not same_action(own, taken)
+        ):
             raise CodegenError(f"the policy's action is {quoted(own)}, but {name}'s is {quoted(taken)}")
 
 

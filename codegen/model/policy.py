@@ -16,6 +16,7 @@ from codegen.model.arrays import Floats, FloatType, checked
 from codegen.model.containers import Sequential, widest
 from codegen.model.layers import Activate, Activated, Clip, Layer, LayerNorm, Rescale, Standardize
 from codegen.model.recurrent import GRU, LSTM
+from codegen.model.terms import ErrorLimits
 from codegen.model.training import Conditions, Score
 
 UNFINISHED = "UNFINISHED"  # starts the name of a policy whose training was stopped or diverged
@@ -94,6 +95,7 @@ class Policy:
     observations: Floats | None = None  # real ones, [steps, batch, in], which give the input range
     score: Score | None = None  # at the end of its training
     conditions: Conditions | None = None  # that it was trained and scored under
+    error_limits: ErrorLimits | None = None  # a quadrotor's policy was trained within these
     example_error: float | None = field(init=False, default=None)
     file_sha256: str | None = field(init=False, default=None)
 

@@ -7,7 +7,7 @@ from codegen.lowering.program import Program
 from codegen.lowering.self_test import plan_self_test
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
-from codegen.model.observation import observation_layout
+from codegen.model.interface import observation_layout
 from codegen.persist_code.rendering import UNSTAMPED, render
 
 WEIGHTS_SYMBOL = f"policy_weights_{UNSTAMPED}"

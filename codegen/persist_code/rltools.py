@@ -7,7 +7,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.formats.rltools.folding import folded, stored_type
 from codegen.model import MLP, Example, Layer, MultiAgent, Policy, Sequential
-from codegen.model.observation import environment
+from codegen.model.interface import environment
 from codegen.options import RLtoolsLayout
 from codegen.persist_code.c import description
 from codegen.persist_code.rendering import render

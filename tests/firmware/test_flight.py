@@ -70,6 +70,10 @@ def rotation(axis, angle):
     return np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
 
 
+def shortened(vector, limit):
+    return vector * min(1, limit / np.linalg.norm(vector))
+
+
 def product(a, b):
     return np.hstack([a[0] * b[0] - a[1:] @ b[1:], a[0] * b[1:] + b[0] * a[1:] + np.cross(a[1:], b[1:])])
 
@@ -88,8 +92,8 @@ def test_the_observation_is_in_the_targets_yaw_frame_and_clipped_there(seed, yaw
     )
 
     frame, body = rotation((0, 0, 1), yaw).T, rotation(axis, angle)
-    p, v = (frame @ (position - goal)).clip(-0.5, 0.5), (frame @ (velocity - goal_velocity)).clip(-2, 2)
-    ahead = (frame @ (position - goal - 0.1 * goal_velocity)).clip(-0.5, 0.5)
+    p, v = shortened(frame @ (position - goal), 0.5), shortened(frame @ (velocity - goal_velocity), 1.5)
+    ahead = shortened(frame @ (position - goal - 0.1 * goal_velocity), 0.5)
     expected = [p, body.ravel(), v, rates, turned(axis, angle), body[2], body[:2, 0] / np.hypot(*body[:2, 0])]
     expected += [body.T @ v, -body.T @ p, body.T @ [0, 0, -1], p, v, ahead, v, rates, v, np.zeros(12)]
     np.testing.assert_allclose(layer.observation, np.hstack(expected), atol=2e-5)
@@ -220,7 +224,9 @@ def test_a_senseless_limit_given_when_compiling_never_flies():
 def test_the_limits_can_be_set_when_compiling():
     layer = FlightLayer(EVERYTHING, flags=["-DPOLICY_MAX_TILT=0.5f", "-DPOLICY_MAX_POSITION_ERROR=0.25f"])
     layer.reset(100)
-    assert layer.step(vehicle(position=(9, 0, 0)))[0] == OK and layer.observation[0] == 0.25
+    assert layer.step(vehicle(position=(9, 0, 0)))[0] == OK and layer.observation[0] == pytest.approx(
+        0.25, 1e-5
+    )
     assert layer.step(vehicle(orientation=turned((1, 0, 0), 0.6)))[0] == OUT_OF_ENVELOPE
 
 

@@ -17,7 +17,7 @@ from codegen.model import (
     Standardize,
 )
 from codegen.model.accuracy import compare
-from codegen.model.observation import observation_layout
+from codegen.model.interface import observation_layout
 from codegen.model.probes import probes
 from tests.support.policies import Seeded, with_every_layer, with_imported_layers
 

@@ -28,8 +28,10 @@ _SHIM = """
 #include "policy_flight.h"
 policy_flight flight;
 int reset(uint32_t hz) { return policy_flight_reset(&flight, hz); }
-int step(const policy_vehicle *v, const policy_target *t, float *m)
-{ return policy_flight_step(&flight, v, t, m); }
+int step(const policy_vehicle *v, const policy_target *t, void *out) { return STEP(&flight, v, t, out); }
+#ifdef POLICY_USER_DIM
+void user(const float *values) { for (int i = 0; i < POLICY_USER_DIM; ++i) flight.user[i] = values[i]; }
+#endif
 int limit(const policy_limits *limits) { return policy_flight_limit(&flight, limits); }
 const float *observation(void) { return flight.observation; }
 """
@@ -56,8 +58,11 @@ def shared_library(compiler, folder, *arguments):
 class FlightLayer:
     def __init__(self, policy, compiler=CC, flags=("-O1",), **options):
         with TemporaryDirectory() as folder:
-            codegen.export(policy, folder, format="c", firmware="generic", **options)
-            Path(folder, "shim.c").write_text(_SHIM)
+            self.flight = codegen.export(
+                policy, folder, format="c", firmware="generic", **options
+            ).adapter.flight
+            step = "policy_flight_command" if self.flight.action.commands_rates else "policy_flight_step"
+            Path(folder, "shim.c").write_text(_SHIM.replace("STEP", step))
             # Linked apart, or -ffast-math would change how this whole process treats tiny numbers.
             compiler.run(["-c", "-fPIC", *flags, Path(folder, "shim.c"), "-o", "shim.o"], folder)
             self._library = shared_library(compiler, folder, "shim.o")
@@ -70,8 +75,11 @@ class FlightLayer:
     def reset(self, loop_hz):
         return self._library.reset(ctypes.c_uint32(loop_hz))
 
+    def user(self, values):
+        self._library.user(pointer(floats(values)))
+
     def step(self, vehicle, target=(0,) * 7):
-        vehicle, target, motors = floats(vehicle), floats(target), np.full(4, np.nan, np.float32)
+        vehicle, target, motors = floats(vehicle), floats(target, 0, 0, 0), np.full(4, np.nan, np.float32)
         return self._library.step(pointer(vehicle), pointer(target), pointer(motors)), motors
 
 

@@ -15,7 +15,8 @@ EVERYTHING = (
 
 
 def started(count=64, aircraft="crazyflie", kind=Quadrotor, **chosen):
-    settings = Settings(**{"environments": count, "noise": 0, "delay": 0, "randomisation": 0} | chosen)
+    plain = {"environments": count, "noise": 0, "delay": 0, "randomisation": 0, "clip_errors": False}
+    settings = Settings(**plain | chosen)
     drones = kind(settings, load_aircraft(aircraft) if isinstance(aircraft, str) else aircraft)
     drones.reset(np.ones(count, bool))
     return drones
@@ -96,19 +97,25 @@ def test_a_moving_target_shows_as_its_own_path_in_the_errors():
     np.testing.assert_allclose(still.state.position - moving.state.position, path, atol=1e-3)
 
 
-def test_mirror_images_fly_as_the_symmetries_say():
+@pytest.mark.parametrize("action", ["rotor_speeds", "rotor_thrusts[FR,BL,FL,BR]", "thrust_rates"])
+def test_mirror_images_fly_as_the_symmetries_say(action):
+    more = ".OrientationEuler.OrientationTwoRows.Magnetometer.-AngularVelocityWorldFrame*2.OrientationWorldZ"
+    chosen = {"observation": EVERYTHING + more, "action": action, "clip_errors": True}
     rng = np.random.default_rng(0)
     axes = {"position": 1, "velocity": 1, "rates": -1}
     for number, flip in enumerate(np.array([[-1, 1, 1], [1, -1, 1]])[..., None]):
-        drones, images = (started(observation=EVERYTHING, randomisation=1, delay=0.02) for _ in range(2))
+        drones, images = (started(**chosen, randomisation=1, delay=0.02) for _ in range(2))
         symmetry = drones.symmetries[number]
         for name, sign in axes.items():
             getattr(images.state, name)[:] *= sign * flip
         images.state.quaternion[1:] *= -flip
-        for rows in (images.state.rotors, images.state.gains, *images.state.actions.reshape(-1, 4, 64)):
-            rows[:] = rows[symmetry.action.order]
+        for rows in (images.state.rotors, images.state.gains):
+            rows[:] = rows[[[1, 0, 3, 2], [3, 2, 1, 0]][number]]
+        order, signs = symmetry.action
+        for rows in images.state.actions.reshape(-1, 4, 64):
+            rows[:] = signs[:, None] * rows[order]
         for actions in rng.uniform(-1, 1, (5, 4, 64)):
-            rewards = drones.step(actions).rewards, images.step(actions[symmetry.action.order]).rewards
+            rewards = drones.step(actions).rewards, images.step(signs[:, None] * actions[order]).rewards
         np.testing.assert_allclose(*rewards, atol=1e-5)
         for mirror, name in ((symmetry.observation, "observe"), (symmetry.privileged, "observe_privileged")):
             ours = mirror.signs[:, None] * getattr(drones, name)()[mirror.order]

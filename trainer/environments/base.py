@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import Airframe, Standardize
+from codegen.model.terms import ErrorLimits
 from codegen.model.training import Conditions
 from trainer.arrays import Array, Device
 from trainer.mirrors import Symmetry
@@ -41,6 +42,7 @@ class Environment(ABC):
     error_unit = ""
     conditions: Conditions | None = None
     airframe: Airframe | None = None
+    error_limits: ErrorLimits | None = None
     symmetries: Sequence[Symmetry] = ()
     resting_action: Array | None = None  # where a new policy's actions are centred
     equilibrium: tuple[Array, Array] | None = None  # the observation on target, and the action that holds it

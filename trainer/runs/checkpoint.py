@@ -55,6 +55,7 @@ def policy_of(learner: Learner, observations: Array, score: Score | None = None)
         control_hz=environment.control_hz,
         action_meaning=environment.action_meaning,
         airframe=environment.airframe,
+        error_limits=environment.error_limits,
         score=score,
         conditions=environment.conditions,
     )

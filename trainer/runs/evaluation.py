@@ -15,8 +15,6 @@ from trainer.arrays import Array, on_host
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.episodes import action_ends, action_scaler
 
-# The order of a policy_vehicle, which the flight layer takes.
-_VEHICLE = "Position.LinearVelocity.OrientationQuaternion.AngularVelocity"
 _EVALUATION_SEED = 2**63 - 1  # all runs are compared on the same episodes
 
 
@@ -71,9 +69,9 @@ def started(recipe: Recipe, **chosen: Any) -> Iterator[Environment]:
 def trial_flights(
     recipe: Recipe, count: int, chosen: Mapping[str, Any], **conditions: ArrayLike
 ) -> Iterator[Environment]:
-    """The nominal aircraft, seen whole, under the conditions that `Quadrotor.impose` takes."""
+    """The nominal aircraft, with errors unclipped, under the conditions that `Quadrotor.impose` takes."""
     most = {name: float(np.max(conditions[name])) for name in ("noise", "delay")}
-    fixed = {"environments": count, "observation": _VEHICLE, "action_history": -1, "randomisation": 0}
+    fixed = {"environments": count, "clip_errors": False, "action_history": -1, "randomisation": 0}
     with started(recipe, **chosen, **most, **fixed) as quadrotor:
         assert isinstance(quadrotor, Quadrotor)
         quadrotor.impose(**conditions)

@@ -8,7 +8,7 @@ from codegen.errors import CodegenError
 from codegen.model import Activation, Dense, Layer, MultiAgent, Policy, Rescale, Sequential
 from codegen.model.algebra import clip_after, fold_backward
 from codegen.model.closed_loop import require_fit
-from codegen.model.observation import observation_string
+from codegen.model.interface import action_string, drives_rotors, observation_string
 from trainer.algorithms.head import Head
 from trainer.environments import Environment
 from trainer.episodes import action_ends
@@ -21,6 +21,7 @@ def fine_tuning_settings(policy: Policy, applicable: list[str], chosen: dict[str
     presets: dict[str, Any] = {"actor_rate": 0.03, "initial_std": 0.25, "final_std": 0.08}
     presets |= {"critic_warmup": 40, "algorithm": "ppo"}
     presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}
+    presets["action"] = action_string(policy) if drives_rotors(policy) else None
     return {
         name: value for name, value in presets.items() if value not in ("", None) and name in applicable
     } | chosen

@@ -121,6 +121,8 @@ class RunFolder:
                 if about["version"] not in range(1, STATE_VERSION + 1):
                     raise CodegenError(f"it has version {about['version']}, which a later release wrote")
                 settings = {name: checked(name, value) for name, value in about["settings"].items()}
+                if "observation" in settings:
+                    settings.setdefault("clip_errors", False)  # as runs were before that setting
                 environment = str(about["environment"])
             except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
                 raise CodegenError(f"it is damaged ({error}); `init` can go on from the checkpoint") from None

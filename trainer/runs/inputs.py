@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import codegen
 from codegen.errors import CodegenError
 from codegen.model import Policy
-from codegen.model.observation import same_observation
+from codegen.model.terms import same_observation
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.environments.quadrotor import Aircraft, load_aircraft
 from trainer.environments.quadrotor.sensors import MOST_TERMS

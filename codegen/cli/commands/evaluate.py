@@ -18,8 +18,8 @@ from codegen.evaluation.course import Course, evaluate
 from codegen.evaluation.margins import SURVIVING
 from codegen.evaluation.report import report_html
 from codegen.evaluation.results import Evaluation
-from codegen.flight.meaning import explained
 from codegen.model import Policy
+from codegen.model.interface import explained
 from codegen.outputs import replace_outputs, require_replaceable
 from trainer.environments.faults import naming_faults
 

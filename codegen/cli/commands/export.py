@@ -24,7 +24,7 @@ from codegen.exporting import Export
 from codegen.flight.adapters import Firmware
 from codegen.flight.layer import Flight
 from codegen.model import Policy
-from codegen.model.observation import observation_layout
+from codegen.model.interface import observation_layout
 from codegen.options import Format, RLtoolsLayout
 from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
@@ -101,17 +101,13 @@ def _report(policy: Policy, result: Export, name: str) -> None:
         print(f"\n{readme} says how to build it.")
         return
     template = "flight/usage.c" if flight else "c/usage.c" if result.lowered else "rltools/usage.cpp"
-    usage = render(template, **naming(name))
+    usage = render(template, flight=flight, **naming(name))
     print(f"\nIn your firmware:\n\n{textwrap.indent(usage, '    ')}", end="")
 
 
 def _flight_rows(flight: Flight) -> list[Row]:
-    actions = "rotor speeds"
-    if flight.wrench:
-        thrust, moment = flight.wrench
-        actions = f"thrust of up to {thrust:g} times the weight, and moments of up to {moment:g} N m"
     return [
         *(("Observation", part.name.strip()) for part in observation_layout(flight.policy)),
-        ("Actions", f"{actions}, at {flight.hz:g} Hz; the flight layer clamps them"),
+        ("Actions", f"{flight.action.description}, at {flight.hz:g} Hz; the flight layer clamps them"),
         *(list(airframe_rows(flight.policy)) or [("Airframe", "not named in the checkpoint")]),
     ]

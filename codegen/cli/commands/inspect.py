@@ -18,7 +18,7 @@ from codegen.errors import at
 from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
-from codegen.model.observation import observation_layout, observation_string
+from codegen.model.interface import observation_layout, observation_string
 from codegen.persist_code.rendering import comment
 
 EXAMPLE = "checkpoint.h5"

@@ -3,7 +3,7 @@
 from codegen.errors import CodegenError
 from codegen.flight.adapters.adapter import Request
 from codegen.flight.layer import Flight, plan_flight
-from codegen.flight.meaning import drives_rotors
+from codegen.model.interface import drives_rotors
 
 
 def optional_flight(request: Request) -> tuple[Flight | None, list[tuple[str, str]]]:

@@ -8,11 +8,14 @@ from codegen.errors import CodegenError
 from codegen.flight.adapters.adapter import Adapter, Request, corners
 from codegen.flight.layer import Flight, plan_flight
 from codegen.formats.rltools import tar
+from codegen.model.actions import RotorSpeeds
 from codegen.model.airframe import CRAZYFLIE
+from codegen.model.interface import observation_string
+from codegen.model.terms import same_observation
+from codegen.options import RAPTOR_OBSERVATION
 
 # What mc_raptor has compiled in.
 _LAYERS = [("dense relu", 22, 16), ("gru", 16, 16), ("dense identity", 16, 4)]
-_INPUTS = [("position", 0), ("rotation", 0), ("velocity", 0), ("rates", 0), ("actions", 0)]
 _HZ = 100
 
 
@@ -43,9 +46,9 @@ def _stock_tar(flight: Flight) -> bytes:
     layers = [(str(leaf), leaf.input_size, leaf.output_size) for leaf, _ in flight.policy.actor.leaves()]
     same = {
         "shape": layers == _LAYERS,
-        "observation": [(term.quantity, term.delay) for term in flight.inputs] == _INPUTS,
+        "observation": same_observation(observation_string(flight.policy), RAPTOR_OBSERVATION, flight.size),
         "rate": flight.hz == _HZ,
-        "action meaning": flight.wrench is None,
+        "action meaning": flight.action == RotorSpeeds(),
         "rotor layout": corners(airframe) == [0, 1, 2, 3]
         and (np.sign(airframe.rotor_directions) == CRAZYFLIE.rotor_directions).all(),
     }

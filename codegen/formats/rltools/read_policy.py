@@ -21,6 +21,7 @@ from codegen.formats.source import Choices, Undecided
 from codegen.model import GRU, MLP, Airframe, Example, Layer, MultiAgent, Policy, Sequential, TD3Sampling
 from codegen.model.containers import appended, walk, with_leaves
 from codegen.model.policy import ExampleMismatch
+from codegen.model.terms import ErrorLimits
 from codegen.model.training import Conditions, Score
 from codegen.options import Gates
 
@@ -107,7 +108,7 @@ def _extras(own: Group, reader: LayerReader, example: Example | None) -> dict[st
         extras["action_meaning"] = own.attributes["action_meaning"]
     if "control_hz" in own.attributes:
         extras["control_hz"] = own.number("control_hz")
-    for name, record in (("score", Score), ("conditions", Conditions)):
+    for name, record in (("score", Score), ("conditions", Conditions), ("error_limits", ErrorLimits)):
         if name in own.attributes:
             with at(name):
                 extras[name] = read_record(record, own.attributes[name])

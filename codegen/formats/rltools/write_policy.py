@@ -83,6 +83,7 @@ def _own_group(policy: Policy) -> Group:
         "action_meaning": policy.action_meaning,
         "score": record_text(policy.score),
         "conditions": record_text(policy.conditions),
+        "error_limits": record_text(policy.error_limits),
     }
     own = Group({name: value for name, value in attributes.items() if value})
     for name in OWN_LAYERS:

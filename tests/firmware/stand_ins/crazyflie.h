@@ -19,7 +19,7 @@ typedef enum { modeDisable, modeAbs, modeVelocity } stab_mode_t;
 typedef struct { vector_t gyro; } sensorData_t;
 typedef struct { vector_t position, velocity; quaternion_t attitudeQuaternion; attitude_t attitude; } state_t;
 typedef struct {
-    vector_t position, velocity;
+    vector_t position, velocity, acceleration;
     attitude_t attitude;
     quaternion_t attitudeQuaternion;
     float thrust;

@@ -1,16 +1,16 @@
-"""Which rows of the state are observed, with their usual sizes, their noise and their mirror images."""
+"""The usual sizes, the noise and the mirror images of what the policy and the critic observe."""
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.errors import CodegenError, quoted
-from codegen.flight.state import State
 from codegen.model import Airframe, Standardize
+from codegen.model.actions import Action, EachRotor
 from codegen.model.airframe import GRAVITY
-from codegen.model.observation import KINDS, spelt, terms
+from codegen.model.terms import KINDS, Term, spelt, terms
 from trainer.arrays import Array
 from trainer.mirrors import Mirror
 
@@ -27,6 +27,8 @@ class Reflection(NamedTuple):
     matrix: Mirror
     rotors: Mirror
     scalar: Mirror
+    heading: Mirror
+    action: Mirror
 
 
 class Quantity(NamedTuple):
@@ -40,13 +42,20 @@ _QUANTITIES = {
     "position": Quantity("vector", (2.5, 2.5, 7), 0.005),
     "velocity": Quantity("vector", (2, 2, 3), 0.03),
     "rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
-    "past_rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
+    "world_rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
+    "euler": Quantity("spin", 2, 0.005),
+    "two_rows": Quantity("matrix", 2, 0.005, (1, 0, 0, 0, 1, 0)),
+    "heading": Quantity("heading", 2, 0.005, (1, 0)),
+    "up": Quantity("vector", 2, 0.005, (0, 0, 1)),
+    "target_acceleration": Quantity("vector", 0.5),
+    "user": Quantity("scalar", 1),
     "quaternion": Quantity("quaternion", 4, 0.0025, (1, 0, 0, 0)),
     "rotation": Quantity("matrix", 2, 0.005, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
     "body_target": Quantity("vector", (2.5, 2.5, 7), 0.005),
     "body_velocity": Quantity("vector", (2, 2, 3), 0.03),
     "body_gravity": Quantity("vector", 2, 0.005, (0, 0, -1)),
-    "actions": Quantity("rotors", 0.5),
+    "actions": Quantity("action", 0.5),
+    "oldest_actions": Quantity("action", 0.5),
     "rotors": Quantity("rotors", 2),
     "drift": Quantity("vector", 0.5),
     "lift": Quantity("scalar", 0.4, 0, (GRAVITY,)),
@@ -58,16 +67,9 @@ _QUANTITIES = {
 # The state keeps the past of the rates only.
 _OBSERVABLE = [
     name
-    for name, kind in KINDS.items()
-    if kind.quantity in _QUANTITIES and ("delay" not in kind.arguments or kind.quantity == "rates")
+    for name, (quantity, *arguments) in KINDS.items()
+    if quantity in _QUANTITIES and ("delay" not in arguments or quantity == "rates")
 ]
-
-
-class Reading(NamedTuple):
-    """Some rows of one quantity."""
-
-    name: str
-    rows: slice = slice(None)
 
 
 def with_history(observation: str, length: int) -> str:
@@ -77,23 +79,19 @@ def with_history(observation: str, length: int) -> str:
     return f"{rest}.ActionHistory({length})" if length else rest
 
 
-def readings(observation: str) -> list[Reading]:
-    result = []
-    for term in terms(observation, MOST_TERMS) or terms(" ", 1):
-        if term.kind not in _OBSERVABLE or not term.quantity:
+def observed_terms(observation: str) -> list[Term]:
+    inputs = terms(observation, MOST_TERMS) or terms(" ", 1)
+    for term in inputs:
+        if term.kind not in _OBSERVABLE or not term.quantity or 0 in term.scale:
             raise CodegenError(
                 f"the quadrotor cannot observe {quoted(term.text)}; join by dots any of {spelt(_OBSERVABLE)}"
             )
-        if sum(term.arguments) > _LONGEST_HISTORY or not term.size:
+        if term.quantity != "user" and sum(term.arguments) > _LONGEST_HISTORY:
             raise CodegenError(f"the count in {quoted(term.text)} must be from 1 to {_LONGEST_HISTORY}")
-        if term.delay:
-            result.append(Reading("past_rates", slice(3 * term.delay - 3, 3 * term.delay)))
-        else:
-            result.append(Reading(term.quantity, slice(term.size)))
-    return result
+    return inputs
 
 
-def reflections(airframe: Airframe) -> list[Reflection]:
+def reflections(airframe: Airframe, action: Action) -> list[Reflection]:
     """Front to back and left to right, where the airframe is its own mirror image."""
     result = []
     for signs, order in (((-1, 1, 1), [1, 0, 3, 2]), ((1, -1, 1), [3, 2, 1, 0])):
@@ -101,28 +99,38 @@ def reflections(airframe: Airframe) -> list[Reflection]:
         if np.allclose(positions[order] * signs[:2], positions, rtol=1e-3, atol=0):
             vector, spin = Mirror.flipping(*signs), Mirror.flipping(*np.negative(signs))
             scalar, rotors = Mirror.flipping(1), Mirror(np.array(order), np.ones(4))
-            quaternion = Mirror.joined([scalar, spin])
-            result.append(Reflection(vector, spin, quaternion, vector.outer(vector), rotors, scalar))
+            quaternion, matrix = Mirror.joined([scalar, spin]), vector.outer(vector)
+            actions = quaternion  # a thrust and a spin
+            if isinstance(action, EachRotor):
+                actions = Mirror(
+                    np.array([action.sources[order[rotor]] for rotor in action.order]), np.ones(4)
+                )
+            result.append(
+                Reflection(vector, spin, quaternion, matrix, rotors, scalar, Mirror.flipping(1, -1), actions)
+            )
     return result
 
 
 class Sensors:
-    def __init__(self, parts: list[Reading], state: State, hover_speed: float) -> None:
-        self._parts = [(name, state.rows[name][rows]) for name, rows in parts]
-        self.rows = np.concatenate([rows for _, rows in self._parts])
-        centres = {"rotors": (hover_speed,), "actions": (2 * hover_speed - 1,)}
-        self.noise = self._each(lambda name: _QUANTITIES[name].noise)
-        self.scaling = Standardize(
-            self._each(lambda name: centres.get(name, _QUANTITIES[name].centre)),
-            self._each(lambda name: _QUANTITIES[name].scale),
-        )
+    def __init__(self, parts: Sequence[Term], hover_speed: float, resting_action: Array) -> None:
+        self._parts = parts
+        centres = {"rotors": hover_speed, "actions": resting_action, "oldest_actions": resting_action}
+        gains, offsets = self._each(lambda part: part.scale), self._each(lambda part: part.offset)
+        self.noise = gains * self._each(lambda part: _QUANTITIES[part.quantity].noise)
+        centre = self._each(lambda part: centres.get(part.quantity, _QUANTITIES[part.quantity].centre))
+        scale = self._each(lambda part: _QUANTITIES[part.quantity].scale)
+        self.scaling = Standardize(gains * centre + offsets, scale / np.abs(gains))
 
-    def _each(self, value: Callable[[str], float | Sequence[float]]) -> Array:
-        return np.concatenate([np.resize(value(name), len(rows)) for name, rows in self._parts], dtype="f4")
+    @property
+    def has_mirror_images(self) -> bool:
+        return all(p.quantity != "user" and len(p.scale) == 1 and not any(p.offset) for p in self._parts)
+
+    def _each(self, value: Callable[[Term], Any]) -> Array:
+        return np.concatenate([np.resize(value(part), part.size) for part in self._parts], dtype="f4")
 
     def mirror(self, reflection: Reflection) -> Mirror:
         pieces: list[Mirror] = []
-        for name, rows in self._parts:
-            piece = getattr(reflection, _QUANTITIES[name].kind)
-            pieces += [piece] * (len(rows) // len(piece.order))
+        for part in self._parts:
+            order, signs = getattr(reflection, _QUANTITIES[part.quantity].kind)
+            pieces += [Mirror(order[: part.size], signs[: part.size])] * max(part.size // len(order), 1)
         return Mirror.joined(pieces)

@@ -11,12 +11,15 @@ from codegen.errors import CodegenError
 from codegen.flight.aircraft import PRESETS, Aircraft, hover_speeds
 from codegen.flight.dynamics import Dynamics
 from codegen.flight.state import State
+from codegen.model.actions import Rotors, RotorSpeeds, ThrustRates, action_named
+from codegen.model.interface import Interface
+from codegen.model.terms import UNLIMITED, ErrorLimits, Situation, Term
 from codegen.model.training import Conditions
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import episodes
 from trainer.environments.quadrotor.presets import presets
-from trainer.environments.quadrotor.sensors import Reading, Sensors, readings, reflections, with_history
+from trainer.environments.quadrotor.sensors import Sensors, observed_terms, reflections, with_history
 from trainer.mirrors import Symmetry
 from trainer.settings import Settings
 
@@ -27,16 +30,18 @@ _COSTED = [*["position"] * 3, *["velocity"] * 3, *["rates"] * 3, "", "tilt", "ti
 
 
 class Quadrotor(Environment):
-    """Actions from -1 to 1 command rotor speeds: front right, back right, back left, front left."""
+    """It observes and acts as the flight layer does, by the settings `observation` and `action`."""
 
     name = "quadrotor"
     scopes = ("quadrotor",)
     saved = ("state", "starts", "noises")
-    action_meaning = "rotor_speeds"
+    error_limits: ErrorLimits | None = ErrorLimits()
     error_unit = "m"
     evaluation_episodes = 1024
     # Whether mirror images earn the same, and rest on the target the most. A custom reward has to say so.
     centred_reward = False
+    # Whether an `observe` or an `advance` of its own leaves the numbers' meaning alone. It has to say so.
+    keeps_meaning = False
 
     def __init__(self, settings: Settings, aircraft: Aircraft = PRESETS["crazyflie"]) -> None:
         super().__init__(settings, [-1] * 4, [1] * 4)
@@ -48,16 +53,25 @@ class Quadrotor(Environment):
         self.aircraft, self.airframe = aircraft, None if aircraft.family else frame
         self.control_hz, self.step_limit = settings.control_hz, round(SECONDS * settings.control_hz)
         self.conditions = Conditions(settings.task, settings.noise, settings.delay, settings.randomisation)
-        self.observation_string = with_history(settings.observation, settings.action_history)
-        observed = readings(self.observation_string)
-        self._body_frame = any(part.name.startswith("body_") for part in observed)
-
-        def longest(name: str) -> int:
-            return max((part.rows.stop for part in observed if part.name == name), default=0)
+        observation = with_history(settings.observation, settings.action_history)
+        inputs, action = observed_terms(observation), action_named(settings.action)
+        self.error_limits = self.error_limits if settings.clip_errors else None
+        self.interface = Interface(inputs, action, settings.control_hz, frame, self.error_limits or UNLIMITED)
+        self._rotors = Rotors(frame, device.xp)
+        if aircraft.family and action != RotorSpeeds():
+            raise CodegenError(
+                f"{action.name} are for one aircraft; a policy for the family takes rotor_speeds"
+            )
+        if self.inherits("observe"):
+            self.observation_string = observation
+        if self.inherits("advance", "step"):
+            self.action_meaning = settings.action
+        elif not self.action_meaning:
+            self.action_meaning = f"the action of {type(self).__name__}"
 
         delays = math.ceil(settings.delay * settings.control_hz - 1e-9) + 1
-        history = max(longest("actions") // 4, delays)
-        self.state = State(self.count, history, longest("past_rates") // 3, delays, device.xp)
+        history = max(self.interface.past_actions, delays)
+        self.state = State(self.count, history, self.interface.longest_delay("rates"), delays, device.xp)
         self.dynamics = Dynamics(frame, 1 / settings.control_hz, self.count, device.xp)
         self.starts = Draws(self._draw_episodes, self.count, device, settings.seed, 1)
         self.noises = Draws(self._draw_noise, self.count, device, settings.seed, 2)
@@ -67,16 +81,29 @@ class Quadrotor(Environment):
         self._costs = device.put([getattr(settings, f"reward_{name}") for name in costs])
 
         hover = 0.55 if aircraft.family else float(hover_speeds(frame).mean())
-        self.resting_action = np.full(4, 2 * hover - 1)
-        self._sensors, privileged = (Sensors(p, self.state, hover) for p in (observed, self._privileged()))
-        self.observation_scaling, self.privileged_scaling = self._sensors.scaling, privileged.scaling
-        self._rows, self._privileged_rows = (device.put(s.rows, np.intp) for s in (self._sensors, privileged))
-        if self.centred_reward or type(self).reward is Quadrotor.reward:
+        self.resting_action = resting = action.hovering(self._rotors, np.full(4, hover))
+        privileged = self._privileged()
+        self._privileged_rows = device.put(
+            np.concatenate([self.state.rows[part.quantity][: part.size] for part in privileged]), np.intp
+        )
+        users = (
+            [Term("", 0, size=self.interface.user_size, quantity="user")] if self.interface.user_size else []
+        )
+        self._sensors, critic = (Sensors(parts, hover, resting) for parts in (inputs, privileged + users))
+        self.observation_scaling, self.privileged_scaling = self._sensors.scaling, critic.scaling
+        is_centred = self.centred_reward or type(self).reward is Quadrotor.reward
+        if is_centred and self.inherits("observe", "advance", "step") and not self.interface.user_size:
             self.symmetries = [
-                Symmetry(self._sensors.mirror(each), privileged.mirror(each), each.rotors)
-                for each in reflections(frame)
+                Symmetry(self._sensors.mirror(each), critic.mirror(each), each.action)
+                for each in reflections(frame, action)
+                if self._sensors.has_mirror_images
             ]
             self.equilibrium = None if aircraft.family else self._hovering()
+
+    @classmethod
+    def inherits(cls, *methods: str) -> bool:
+        """Whether these still mean what they mean to the flight layer."""
+        return cls.keeps_meaning or all(getattr(cls, name) is getattr(Quadrotor, name) for name in methods)
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,6 +114,10 @@ class Quadrotor(Environment):
         costed = state.between("position", "action_change")
         result: Array = self.settings.reward_alive - self._costs @ np.sqrt(self._costed @ (costed * costed))
         return result
+
+    def user(self, state: State) -> Array:
+        """What the firmware will write to `flight.user`, for `User(n)`: [n, environments]."""
+        raise CodegenError("User(n) needs a subclass of Quadrotor whose `user` method gives those values")
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state.all, self.starts(), where=which)
@@ -107,26 +138,26 @@ class Quadrotor(Environment):
         if self.settings.task == "track":
             state.drift[:] = state.wind - state.path_peak * np.sin(state.path_phase + state.path_turn / 2)
             state.path_phase += state.path_turn
-        self.dynamics.advance(state, 0.5 * actions + 0.5)
-        if self._body_frame:
-            _see_from_body(state)
+        speeds = self.interface.action.rotor_speeds(actions, self._rotors, state.rates, state.bandwidth)
+        self.dynamics.advance(state, speeds)
         flying: Any = (np.abs(state.between("position", "rates")) <= self._limits).all(0)
         return Outcome(self.reward(state) * flying, ~flying)
 
     def observe(self) -> Array:
-        observations = self.state.all.take(self._rows, 0)
+        observations = self._seen(self.state)
         if self.settings.noise:
             observations += self.noises() * self.state.noise
         return observations
 
     def observe_privileged(self) -> Array:
-        return self.state.all.take(self._privileged_rows, 0)
+        known = self.state.all.take(self._privileged_rows, 0)
+        return np.concatenate([known, self._user()]) if self.interface.user_size else known
 
     def errors(self) -> Array:
         result: Array = np.sqrt((self.state.position**2).sum(0))
         return result
 
-    def _privileged(self) -> list[Reading]:
+    def _privileged(self) -> list[Term]:
         settings, delays = self.settings, len(self.state.delay_weights)
         names = ["position", "rotation", "velocity", "rates", "rotors"]
         names += ["lift", "angular_acceleration"] * self.aircraft.family
@@ -134,30 +165,41 @@ class Quadrotor(Environment):
         names += ["drift"] * (settings.task == "track" or self.aircraft.family)
         names += ["delay"] * (delays > 1)
         pending = max(delays - 1, settings.reward_jitter > 0)
-        return [*map(Reading, names), *[Reading("actions", slice(4 * pending))] * (pending > 0)]
+        sizes = {name: len(self.state.rows[name]) for name in names} | {"actions": 4 * pending}
+        return [Term(name, 0, size=size, quantity=name) for name, size in sizes.items() if size]
+
+    def _seen(self, state: State) -> Array:
+        interface = self.interface
+        now = Situation(
+            state.position, state.velocity, state.quaternion, state.rates, state.actions, state.past_rates
+        )
+        if "target_acceleration" in interface.quantities:
+            now = now._replace(target_acceleration=state.path_peak * np.sin(state.path_phase))
+        return interface.view(now._replace(user=self._user()) if interface.user_size else now).observation()
+
+    def _user(self) -> Array:
+        values, size = self.user(self.state), self.interface.user_size
+        if getattr(values, "shape", None) != (size, self.count):
+            raise self._misshapen("`user`", values, f"[{size}, {self.count}]")
+        return values.astype(np.float32)
 
     def _hovering(self) -> tuple[Array, Array]:
-        state, actions = State(1, *self.state.lengths), 2 * hover_speeds(self.aircraft.airframe) - 1
-        state.quaternion[0] = state.rotation[::4] = 1
-        state.actions.reshape(-1, 4)[:] = actions
-        _see_from_body(state)
-        return state.all[self._sensors.rows, 0], actions
+        state = State(1, *self.state.lengths)
+        actions = self.interface.action.hovering(self._rotors, hover_speeds(self.aircraft.airframe))
+        state.quaternion[0], state.actions.reshape(-1, 4)[:] = 1, actions
+        return self._seen(state)[:, 0], actions
 
     def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
         state = State(count, *self.state.lengths)
         episodes.draw_starts(state, rng)
         episodes.draw_parameters(state, rng, self.aircraft, self.settings)
-        _see_from_body(state)
+        if self.interface.action.commands_rates:
+            state.bandwidth[:] = rng.uniform(*ThrustRates.BANDWIDTHS, count)
+        if self.interface.action != RotorSpeeds():
+            state.actions.reshape(-1, 4, count)[:] = 0  # as after the flight layer's reset
         return state.all
 
     def _draw_noise(self, rng: np.random.Generator, count: int) -> Array:
         spreads = self._sensors.noise
         result: Array = spreads[:, None] * rng.standard_normal((len(spreads), count), np.float32)
         return result
-
-
-def _see_from_body(state: State) -> None:
-    rotation = state.rotation.reshape(3, 3, -1)
-    state.body_target[:] = -(rotation * state.position[:, None]).sum(0)
-    state.body_velocity[:] = (rotation * state.velocity[:, None]).sum(0)
-    state.body_gravity[:] = -rotation[2]
