@@ -17,6 +17,7 @@ from codegen.lowering.steps import Step, stages
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tolerances import Tolerances, check, tolerances
 from codegen.model import LSTM, Activation, Dense, Policy
+from codegen.model.probes import usual_range
 from codegen.options import Precision
 from codegen.targets import Family, Target
 
@@ -79,6 +80,10 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
     remedy = "look for huge weights, or a normaliser whose spread is almost zero"
     if tolerance or precision != Precision.FLOAT32:
         remedy = "take a wider `precision`, or accept the error with `tolerance`"
+    if usual_range(policy).is_from_weights:
+        remedy += (
+            ". Its weights expect inputs that are not about 1 around 0, so give real ones with `example`"
+        )
     raise CodegenError(
         f"{precision} cannot reproduce this policy: {extreme if usual.passed else usual}; {remedy}"
     )

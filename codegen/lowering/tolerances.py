@@ -12,7 +12,7 @@ from codegen.model import Policy, Sequential
 from codegen.model.accuracy import FLOAT32, Comparison, Tolerance, compare
 from codegen.model.arrays import Floats
 from codegen.model.containers import widest
-from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes, usual_noise
+from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes, usual_noise, usual_range
 from codegen.options import Precision, chosen
 
 # A narrow weight's error is multiplied by its input, so on probes it grows as soon as they do.
@@ -74,7 +74,11 @@ def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Compar
         speed = _NARROW_SPEED if program.weight_bits < 32 else 1
         samples = _samples(policy, speed * rows, _SAMPLED_SEQUENCES)
     else:
-        samples = _example_start(policy, rows, _CHECKED_STEPS) or [extreme[:, :USUAL_SEQUENCES]]
+        samples = [*_example_start(policy, rows, _CHECKED_STEPS), extreme[:, :USUAL_SEQUENCES]]
+    if usual_range(policy).is_from_weights:  # only inferred, so the plain range counts too
+        samples.append(np.random.default_rng(0).standard_normal(samples[0].shape, np.float32))
+    if policy.observations is not None:
+        samples.append(policy.observations.astype(np.float32))
     usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.sampled) for x in samples]
     worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
     return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.model.arrays import Floats
-from codegen.model.layers import Clip, Layer, Standardize, TD3Sampling
+from codegen.model.input_range import input_range
+from codegen.model.layers import Layer
 
 TOLERANCE = 1e-5
 _ROUNDING_TRIALS = 8
@@ -82,23 +83,9 @@ def compare(
     )
 
 
-def usual_range(network: Layer, observations: Floats | None) -> tuple[Floats, Floats]:
-    """Each input's centre and spread: by the normaliser, else by sample observations, else 0 and 1."""
-    for leaf, agents in network.leaves():
-        if isinstance(leaf, Standardize):
-            spread = 1 / np.abs(leaf.factor.astype(np.float64)).clip(min=1e-30)
-            return np.tile(leaf.mean.astype(np.float64), agents), np.tile(spread, agents)
-        if not isinstance(leaf, Clip | TD3Sampling):
-            break
-    size = network.input_size
-    rows = np.ones((1, size)) if observations is None else observations.reshape(-1, size).astype(np.float64)
-    spread = np.sqrt(np.mean(rows**2, axis=0))
-    return np.zeros(size), np.where(spread > 0, spread, 1)
-
-
 def _float32_error(network: Layer, observations: Floats) -> Floats:
     """Per sequence, how far plain float32 strays when the inputs move by a rounding of the largest."""
-    centre, spread = usual_range(network, observations)
+    centre, spread, _ = input_range(network, observations)
     rng = np.random.default_rng(0)
     worst = np.zeros((1, observations.shape[1], 1))
     with np.errstate(all="ignore"):

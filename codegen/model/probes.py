@@ -4,19 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from codegen.model.accuracy import FLOAT32, Comparison, Tolerance, compare, usual_range
+from codegen.model.accuracy import FLOAT32, Comparison, Tolerance, compare
 from codegen.model.arrays import FLOAT32_MAX, Floats
+from codegen.model.input_range import InputRange, input_range
 from codegen.model.policy import Policy
 
 USUAL_SEQUENCES = 3  # they come first
 # One sequence for each of these multiples of the usual spread.
 _GAINS = (*[1] * USUAL_SEQUENCES, 0, 1e-3, 4, 16, 128, 2048, 65536)
+_DRIFT_STEPS = (1, 20, 300)  # over how many steps an input changes, for the sequences in turn
 
 
 def probes(policy: Policy, steps: int) -> Floats:
     """Float32 sequences from rest to far past the point where every activation and clip saturates."""
-    centre, spread = _usual_range(policy)
-    sequences = _noise(centre, spread, steps, _GAINS)
+    spread, sequences = usual_range(policy).spread, _noise(policy, steps, _GAINS)
     if (clip := policy.observation_clip) is not None:
         beyond = np.stack([clip.low - spread, clip.high + spread])
         sequences = np.hstack([sequences, np.where(np.isfinite(beyond), beyond, sequences[:, :2])])
@@ -24,7 +25,7 @@ def probes(policy: Policy, steps: int) -> Floats:
 
 
 def usual_noise(policy: Policy, steps: int, sequences: int) -> Floats:
-    return _as_float32(_noise(*_usual_range(policy), steps, [1] * sequences))
+    return _as_float32(_noise(policy, steps, [1] * sequences))
 
 
 def usual_observations(policy: Policy, steps: int) -> Floats:
@@ -37,15 +38,20 @@ def compare_on_probes(
     policy: Policy, observations: Floats, actions: Floats, tolerance: Tolerance = FLOAT32
 ) -> Comparison:
     """Rounding is relative to the largest input, so far from the usual range the tolerance grows with it."""
-    centre, spread = _usual_range(policy)
+    centre, spread, _ = usual_range(policy)
     clipped = policy.observation_clip.run(observations) if policy.observation_clip else observations
     distance = np.abs((clipped - centre) / spread).max(axis=(0, 2), keepdims=True)
     unit = np.maximum(1, distance / tolerance.far)
     return compare(policy.network, observations, actions, policy.run(observations), unit, tolerance)
 
 
-def _noise(centre: Floats, spread: Floats, steps: int, gains: Sequence[float]) -> Floats:
+def _noise(policy: Policy, steps: int, gains: Sequence[float]) -> Floats:
+    centre, spread, _ = usual_range(policy)
     noise = np.random.default_rng(0).normal(size=(steps, len(gains), len(centre)))
+    if policy.recurrent:  # a memory averages white noise away, but adds up what drifts
+        kept = np.resize(1 - 1 / np.array(_DRIFT_STEPS), len(gains))[:, None]
+        for step in range(1, steps):
+            noise[step] = kept * noise[step - 1] + np.sqrt(1 - kept**2) * noise[step]
     sequences: Floats = centre + spread * noise * np.array(gains)[:, None]
     return sequences
 
@@ -54,5 +60,6 @@ def _as_float32(values: Floats) -> Floats:
     return values.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32)
 
 
-def _usual_range(policy: Policy) -> tuple[Floats, Floats]:
-    return usual_range(policy.network, policy.example.observations if policy.example else None)
+def usual_range(policy: Policy) -> InputRange:
+    example = policy.example.observations if policy.example else None
+    return input_range(policy.network, example, policy.observations)

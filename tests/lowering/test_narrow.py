@@ -121,7 +121,7 @@ def test_a_tighter_tolerance_takes_slower_kernels_and_then_refuses():
     usual, tight = lower(raptor(), CORE, "int16"), lower(raptor(), CORE, "int16", 6e-4)
     assert not usual.fell_back and tight.fell_back and tight.program.weight_bits == 16
     assert tight.error <= 6e-4 < usual.error
-    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-05 is allowed.*--tolerance"):
+    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-05 is allowed.*`tolerance`"):
         lower(raptor(), CORE, "int16", 1e-5)
 
 

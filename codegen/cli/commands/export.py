@@ -12,6 +12,7 @@ from codegen.cli.reports import (
     action_row,
     airframe_rows,
     example_row,
+    flaw_rows,
     included_rows,
     layer_rows,
     name_row,
@@ -95,7 +96,7 @@ def _report(policy: Policy, result: Export, name: str) -> None:
     rows += [("Wrote", f"{path} ({path.stat().st_size:,} bytes)") for path in result.files]
     rows += [("Kept", f"{path}, which is yours; delete it to get a new one") for path in result.kept]
     rows += [("Removed", f"{path}, which an earlier export wrote") for path in result.removed]
-    rows += [("Do not fly it", "its training never finished")] * policy.unfinished
+    rows += flaw_rows(policy)
     print_table(rows)
     if readme := next((path for path in result.files if path.name == "README.md"), None):
         print(f"\n{readme} says how to build it.")
