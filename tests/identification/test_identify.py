@@ -114,4 +114,8 @@ def test_wrong_options_are_refused_and_a_users_file_is_kept(tmp_path):
         with pytest.raises(CodegenError, match=message):
             trainer.identify(log, **SIZE | options)
     assert out.read_text() == "mass = 1"
-    assert trainer.identify(log, **SIZE, out=out, force=True).text in out.read_text()
+    found = trainer.identify(log, **SIZE, out=out, force=True).aircraft
+    assert load_aircraft(out).is_like(found)
+    out.write_text(out.read_text().replace("latency = 0.0", "latency = 0.1"))
+    with pytest.raises(CodegenError, match="edited"):
+        trainer.identify(log, **SIZE, out=out)
