@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codegen.model.arrays import Floats
 from codegen.model.layers import Clip, Dense, Layer, Rescale, Standardize, TD3Sampling
@@ -11,12 +12,13 @@ from codegen.model.recurrent import Recurrent
 # Training leaves weights a few times larger or smaller than they began, which says nothing about an input.
 _PLAUSIBLE_SPREADS = 1 / 16, 8
 _PLAUSIBLE_BIAS = 4
+_LEAST_UNITS = 8  # with fewer, an input's weights are small by chance
 
 
 class InputRange(NamedTuple):
     centre: Floats
     spread: Floats
-    is_from_weights: bool = False  # inferred, because they cannot be meant for inputs of about 1 around 0
+    is_from_weights: bool = False  # only inferred from them, and no sample bears it out
 
 
 def input_range(network: Layer, example: Floats | None = None, real: Floats | None = None) -> InputRange:
@@ -31,9 +33,12 @@ def input_range(network: Layer, example: Floats | None = None, real: Floats | No
         return InputRange(
             centre, np.maximum(spread, stated.spread)
         )  # one flight covers less than training did
+    if example is None:
+        return stated or InputRange(np.zeros(size), np.ones(size))
+    rows = example.reshape(-1, size).astype(np.float64)
     if stated is not None:
-        return stated
-    rows = np.ones((1, size)) if example is None else example.reshape(-1, size).astype(np.float64)
+        distance = np.sqrt(np.mean(((rows - stated.centre) / stated.spread) ** 2, axis=0))
+        return stated._replace(is_from_weights=stated.is_from_weights and bool(_is_odd(distance).any()))
     spread = np.sqrt(np.mean(rows**2, axis=0))
     return InputRange(np.zeros(size), np.where(spread > 0, spread, 1))
 
@@ -77,9 +82,13 @@ def _of_weights(weights: Floats, biases: Floats) -> InputRange | None:
     """Finds a normaliser that was folded in: a trained unit's sum is about 1, around 0, on real inputs."""
     strength = np.sqrt(np.mean(weights**2, axis=0) * weights.shape[1])
     spread = 1 / np.where(strength > 1e-12, strength, 1)
-    low, high = _PLAUSIBLE_SPREADS
     if np.median(np.abs(biases)) > _PLAUSIBLE_BIAS:
         centre = spread * np.linalg.lstsq(weights * spread, -biases, rcond=1e-3)[0]
         return InputRange(centre, spread, is_from_weights=True)
-    is_odd = (spread < low) | (spread > high)
+    is_odd = _is_odd(spread) & (len(weights) >= _LEAST_UNITS)
     return InputRange(np.zeros(len(spread)), np.where(is_odd, spread, 1), True) if is_odd.any() else None
+
+
+def _is_odd(spread: Floats) -> NDArray[np.bool]:
+    low, high = _PLAUSIBLE_SPREADS
+    return (spread < low) | (spread > high)
