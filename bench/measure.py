@@ -7,8 +7,8 @@ import numpy as np
 from codegen.model import Policy
 from codegen.targets import Target
 from codegen.toolchain.bench import count_cycles
+from codegen.toolchain.building import compiled
 from codegen.toolchain.compilers import Compiler
-from codegen.toolchain.runner import compiled
 
 
 class Figures(NamedTuple):

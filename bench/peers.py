@@ -19,6 +19,8 @@ from codegen.targets import ARM, Target
 HERE = Path(__file__).parent.resolve()
 RLTOOLS = distribution("hyperdrone").locate_file("hyperdrone/_vendor/rl-tools/include")
 FLAGS = ("-Os", "-O2", "-Ofast", "-O2 -funroll-loops", "-O3 -funroll-loops", "-Ofast -funroll-loops")
+# Separate multiplies and adds are quicker than an M4F's fused one, which takes three cycles.
+FPU_FLAGS = tuple(f"{level} -funroll-loops -ffp-contract=off" for level in ("-O2", "-O3", "-Ofast"))
 HEADER = """
 typedef char policy_state;
 void peer_reset(void);
@@ -89,6 +91,6 @@ def at_best_flags(peer: str, policy: Policy, target: Target) -> Figures:
     """The best that any of the flags gives, in each figure."""
     with TemporaryDirectory() as folder:
         sources = PEERS[peer](policy, Path(folder))
-        return Figures(
-            *map(min, *(built(sources, policy, target, flags, Path(folder)) for flags in FLAGS), strict=True)
-        )
+        tried = FLAGS + FPU_FLAGS if target.family.has_assembly else FLAGS
+        builds = [built(sources, policy, target, flags, Path(folder)) for flags in tried]
+    return Figures(*map(min, *builds, strict=True))

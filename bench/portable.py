@@ -15,8 +15,8 @@ from shapes import SHAPES, make
 import codegen
 from codegen.model import Policy
 from codegen.targets import TARGETS
+from codegen.toolchain.building import compiled
 from codegen.toolchain.compilers import Compiler
-from codegen.toolchain.runner import compiled
 
 HOST, CORE = TARGETS["host"], TARGETS["cortex-m4f"]
 HOST_FLAGS, CORE_FLAGS = ("-O2", "-O3 -march=native"), ("-Os", "-O2")

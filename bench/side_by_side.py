@@ -1,13 +1,16 @@
 """Modelled cycles, flash, RAM, stack and error of our header beside its peers, on every core.
 
-Usage: python bench/side_by_side.py [--target NAME ...] [--chart FILE.svg] [NAME or "SHAPE" ...]
+Usage: python bench/side_by_side.py [--target NAME ...] [--out FOLDER] [--keep-peers] [NAME or "SHAPE" ...]
+It writes side-by-side.csv and side-by-side.svg, and prints the summary in docs/performance.md.
 Needs the bench extra, and Debian's gcc-arm-none-eabi, libstdc++-arm-none-eabi-newlib,
 gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf.
 """
 
+import csv
 from argparse import ArgumentParser
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
@@ -16,6 +19,7 @@ from tempfile import TemporaryDirectory
 from chart import lead_chart
 from measure import Figures, gcc, measure
 from peers import PEERS, Unsupported, at_best_flags
+from rich.progress import track
 from shapes import SHAPES, make
 
 import codegen
@@ -25,12 +29,10 @@ from codegen.targets import TARGETS, Target
 
 CORES = [name for name, target in TARGETS.items() if target.core]
 POLICIES = ["relu64", "l2f", "tanh32", "gru16", "hover", "small", "odd", "wide", "elu"]
-INTRODUCTION = """# Side by side
+COLUMNS = ("target", "policy", "code", *Figures._fields)
 
-`python bench/side_by_side.py` prints this page. [Performance](performance.md) gives the method. Cycles are
-modelled, sizes are in bytes, and a lead is over the fastest peer. Rows named by a precision are ours."""
-
-Rows = dict[str, Figures]
+Case = tuple[str, str]  # a target and a policy
+Rows = dict[str, Figures]  # by peer, or by our precision
 
 
 def ours(policy: Policy, target: Target, precision: str) -> Figures:
@@ -46,12 +48,13 @@ def ours(policy: Policy, target: Target, precision: str) -> Figures:
     )
 
 
-def compare(case: tuple[str, str]) -> Rows:
+def compare(kept: dict[Case, Rows], case: Case) -> Rows:
     target, policy = TARGETS[case[0]], make(SHAPES.get(case[1], case[1]))
-    rows = {}
-    for peer in PEERS:
-        with suppress(Unsupported):
-            rows[peer] = at_best_flags(peer, policy, target)
+    rows = kept.get(case, {})
+    if not rows:
+        for peer in PEERS:
+            with suppress(Unsupported):
+                rows[peer] = at_best_flags(peer, policy, target)
     return rows | {precision: ours(policy, target, precision) for precision in Precision}
 
 
@@ -60,37 +63,47 @@ def lead(rows: Rows, code: str, figure: str = "core") -> float:
     return min(getattr(rows[peer], figure) for peer in PEERS if peer in rows) / getattr(rows[code], figure)
 
 
-def print_rows(name: str, rows: Rows) -> None:
-    for code, row in rows.items():
-        cycles = (
-            f"{row.core:,} | {lead(rows, code):.2f} | {row.stalled:,} | {lead(rows, code, 'stalled'):.2f}"
-        )
-        sizes = f"{row.flash:,} | {row.ram:,} | {row.stack:,}"
-        print(f"| {name} | {code} | {cycles} | {sizes} | {row.error:.0e} |", flush=True)
+def read(path: Path) -> dict[Case, Rows]:
+    table: dict[Case, Rows] = {}
+    for target, policy, code, *counts, error in list(csv.reader(path.read_text().splitlines()))[1:]:
+        table.setdefault((target, policy), {})[code] = Figures(*map(int, counts), float(error))
+    return table
+
+
+def write(path: Path, table: dict[Case, Rows]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for case, rows in table.items():
+            writer.writerows((*case, code, *row[:-1], f"{row.error:.0e}") for code, row in rows.items())
+
+
+def summary(results: list[Rows], precision: str) -> str:
+    leads, stalled = ([lead(rows, precision, figure) for rows in results] for figure in ("core", "stalled"))
+    return f"{geometric_mean(leads):.2f} / {min(leads):.2f} / {geometric_mean(stalled):.2f}"
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("policies", nargs="*", default=POLICIES)
     parser.add_argument("--target", action="append", choices=CORES)
-    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--out", type=Path, default=Path())
+    parser.add_argument("--keep-peers", action="store_true", help="take their figures from the last CSV")
     given = parser.parse_args()
-    cores, means = given.target or CORES, {}
-    print(INTRODUCTION)
+    cores, path = given.target or CORES, given.out / "side-by-side.csv"
+    cases = list(product(cores, given.policies))
     with ProcessPoolExecutor() as pool:
-        results = pool.map(compare, product(cores, given.policies))
-        for core in cores:
-            print(f"\n## {core}\n")
-            print("| policy | code | core | lead | stalled | lead | flash | RAM | stack | error |")
-            print("| --- | --- |" + " ---: |" * 8)
-            table = []
-            for name in given.policies:
-                table.append(next(results))
-                print_rows(name, table[-1])
-            means[core] = {p: geometric_mean(lead(rows, p) for rows in table) for p in Precision}
-            print("\nGeometric mean lead:", ", ".join(f"{p} {mean:.2f}x" for p, mean in means[core].items()))
-    if given.chart:
-        given.chart.write_text(lead_chart(means), encoding="utf-8")
+        results = pool.map(partial(compare, read(path) if given.keep_peers else {}), cases)
+        table = dict(zip(cases, track(results, "Measuring", len(cases)), strict=True))
+    write(path, table)
+    means = {}
+    print("| target |", *(f"`{precision}` |" for precision in Precision))
+    print("| --- | --- | --- | --- |")
+    for core in cores:
+        each = [table[core, policy] for policy in given.policies]
+        means[core] = {p: geometric_mean(lead(rows, p) for rows in each) for p in Precision}
+        print(f"| `{core}` |", *(f"{summary(each, precision)} |" for precision in Precision))
+    path.with_suffix(".svg").write_text(lead_chart(means), encoding="utf-8")
 
 
 if __name__ == "__main__":

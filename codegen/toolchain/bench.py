@@ -14,8 +14,8 @@ from codegen.model.arrays import Floats
 from codegen.model.probes import usual_observations
 from codegen.persist_code.c import WEIGHTS_SYMBOL, c_files
 from codegen.targets import Board, Core, Target
+from codegen.toolchain.building import compiled
 from codegen.toolchain.host import Host
-from codegen.toolchain.runner import compiled
 
 if TYPE_CHECKING:
     from codegen.toolchain.cycles import Cycles

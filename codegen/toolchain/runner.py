@@ -1,22 +1,15 @@
 """A compiled policy that can be called from Python, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
-from codegen.extras import require_extra
 from codegen.model.arrays import Floats
-from codegen.targets import Target
-from codegen.toolchain.compilers import Compiler, find_compiler
-
-# Flight firmware is built for size; the host is built for speed.
-CORE_FLAGS, HOST_FLAGS = ("-Os",), ("-O2",)
+from codegen.toolchain.compilers import Compiler
 
 
 class Status(IntEnum):
@@ -79,35 +72,3 @@ class Build(NamedTuple):
             [*self.flags, *sources, *flags, *self.compiler.link_flags, "-o", output], self.folder
         )
         return self.folder / output
-
-
-@contextmanager
-def compiled(
-    files: Mapping[str, str],
-    sizes: tuple[int, int],
-    target: Target,
-    compiler: Compiler | None = None,
-    flags: Sequence[str] | None = None,
-    *,
-    checks: bool = True,
-) -> Iterator[Runner]:
-    """Without `checks` an emulated image holds only reset and step, as the smallest firmware would."""
-    with TemporaryDirectory() as folder:
-        for name, text in files.items():
-            Path(folder, name).write_text(text)
-        default_flags = CORE_FLAGS if target.core else HOST_FLAGS
-        build = Build(Path(folder), compiler or find_compiler(target), flags or default_flags, *sizes)
-        runner: Runner
-        if target.core:
-            require_extra("verify", f"emulating a {target.name}", "unicorn", "capstone", "elftools")
-            from codegen.toolchain.emulator import Emulator
-
-            runner = Emulator(build, target.core, checks=checks)
-        else:
-            from codegen.toolchain.host import Host
-
-            runner = Host(build)
-        try:
-            yield runner
-        finally:
-            runner.close()

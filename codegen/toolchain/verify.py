@@ -14,8 +14,9 @@ from codegen.model.arrays import Floats
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 from codegen.persist_code.c import c_files
 from codegen.targets import Target
+from codegen.toolchain.building import compiled
 from codegen.toolchain.cpp_replay import replay_cpp
-from codegen.toolchain.runner import Runner, Status, compiled
+from codegen.toolchain.runner import Runner, Status
 
 Progress = Callable[[int], Callable[[], None]]  # takes the number of steps, and gives what to call after each
 

@@ -12,7 +12,7 @@ import codegen
 from codegen.model import Dense, Policy
 from codegen.model.airframe import CRAZYFLIE
 from codegen.toolchain.bench import count_cycles
-from codegen.toolchain.runner import compiled
+from codegen.toolchain.building import compiled
 from tests.support.builds import CC, CORE, CORE_CC, CXX, HOST_COMPILERS, STRICT
 from tests.support.flying import (
     BAD_LIMITS,

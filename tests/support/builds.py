@@ -6,13 +6,14 @@ import subprocess
 from contextlib import contextmanager
 from importlib.metadata import distribution
 
+import numpy as np
+
 from codegen.lowering import lower
-from codegen.lowering.tolerances import tolerances
+from codegen.model import Clip, Standardize, TD3Sampling
 from codegen.persist_code.c import c_files
 from codegen.targets import ARM, TARGETS
+from codegen.toolchain.building import compiled
 from codegen.toolchain.compilers import Compiler, zig
-from codegen.toolchain.runner import compiled
-from codegen.toolchain.verify import check_runner
 
 HOST, CORE = TARGETS["host"], TARGETS["cortex-m4f"]
 IN_CI = bool(os.environ.get("CI"))
@@ -96,9 +97,42 @@ def assembled(*lines, on=CORE, outputs=1):
     return compiled({"policy.h": ASSEMBLED % "\\n".join(lines)}, (8, outputs), on, checks=False)
 
 
+# As docs/accuracy.md states them: the tolerance, and the spreads from which it grows with the input.
+TOLERANCES = {"float32": (1e-5, 128), "int16": (2e-3, 2), "int8": (0.1, 2)}
+GAINS = np.array([1, 1, 1, 0, 1e-3, 4, 16, 128, 2048, 65536])
+
+
 def failures(policy, runner, precision="float32"):
-    checks = check_runner(policy, runner, allowed=tolerances(policy, precision))
-    return [check for check in checks if not check.passed]
+    """What is wrong with the compiled code. Its inputs, tolerances and comparison are not the product's."""
+    (tolerance, far), rng = TOLERANCES[precision], np.random.default_rng(7)
+    centre, spread = _usual_inputs(policy)
+    noise = rng.normal(size=(12, len(GAINS), policy.input_size)) * GAINS[:, None]
+    inputs = (centre + spread * noise).astype(np.float32)
+    expected, distance = policy.run(inputs), np.abs(noise).max(axis=(0, 2), keepdims=True)
+    size = np.maximum(1, np.abs(expected).max(axis=2, keepdims=True))
+    allowed = tolerance * np.maximum(size, distance / far)
+    # Where sums cancel, the last bit of the largest input moves the action by more than that.
+    moved = [policy.run(inputs + 2e-7 * spread * distance * rng.normal(size=noise.shape)) for _ in range(4)]
+    rounding = np.abs(moved - expected).max(axis=(0, 1, 3))[:, None]
+    allowed = np.clip(8 * rounding, allowed, 100 * allowed)
+    shares = (np.abs(runner.run(inputs) - expected) / allowed).max(axis=(0, 2))
+    wrong = ~(shares <= 1)
+    found = [f"{shares[wrong]} tolerances at {GAINS[wrong]} spreads"] if wrong.any() else []
+    for poison in (np.nan, np.inf):
+        if runner.step(np.array([*inputs[0, 0, 1:], poison])).status != 1:
+            found.append(f"{poison} is not refused")
+    if runner.self_test() != 0:
+        found.append("the self-test fails")
+    return found
+
+
+def _usual_inputs(policy):
+    for layer, agents in policy.actor.leaves():
+        if isinstance(layer, Standardize):
+            return np.tile(layer.mean, agents), np.tile(1 / np.abs(layer.factor).clip(min=1e-30), agents)
+        if not isinstance(layer, Clip | TD3Sampling):
+            break
+    return 0, np.sqrt(np.mean(policy.example.observations**2, axis=(0, 1))) if policy.example else 1
 
 
 def build_and_run(compiler, folder, *arguments):

@@ -8,6 +8,7 @@ import pytest
 
 from codegen import CodegenError
 from codegen.toolchain.bench import count_cycles
+from codegen.toolchain.verify import check_runner
 from tests.support.builds import CORE, HOST, assembled, failures, running, sources
 from tests.support.policies import raptor
 
@@ -108,4 +109,5 @@ def test_verification_catches_a_broken_header(old, new, failing):
         .replace("shift > ", "0 > " if "peak" in old else "shift > ")
     )
     with running(policy, HOST, files={"policy.h": header}) as runner:
-        assert failing <= {check.name for check in failures(policy, runner)}
+        assert failing <= {check.name for check in check_runner(policy, runner) if not check.passed}
+        assert failures(policy, runner), "the tests' own judge must catch it too"
