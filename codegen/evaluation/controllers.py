@@ -1,10 +1,10 @@
 """The compiled header, and the NumPy reference, each controlling many environments at once."""
 
-import ctypes
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from weakref import finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,10 @@ from codegen.model.terms import Situation
 from codegen.persist_code.c import c_files
 from codegen.persist_code.rendering import render
 from codegen.targets import TARGETS
-from codegen.toolchain.compilers import find_compiler
+from codegen.toolchain.building import prepared
+from codegen.toolchain.host import Host, Request
+
+_SITUATION_SIZE = 16  # the values in `seen_by`, without the user's
 
 Flags = NDArray[np.bool_]
 # From [count, inputs] to [count, outputs], and whether each step was refused. Each starts from reset.
@@ -46,21 +49,19 @@ class Library:
     def __init__(self, policy: Policy, program: Program, flight: Flight | None = None) -> None:
         self._policy, self._flight = policy, flight
         files = c_files(policy, program, "policy") | (flight.header("policy") if flight else {})
-        files["batch.c"] = render("evaluation/batch.c", flight=flight)
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            for name, text in files.items():
-                Path(folder, name).write_text(text)
-            source, library = Path(folder, "batch.c"), Path(folder, "batch.so")
-            find_compiler(TARGETS["host"]).run(
-                ["-O2", "-shared", "-fPIC", source, "-o", library], Path(folder)
-            )
-            self._code = ctypes.CDLL(str(library))
+        inputs = _SITUATION_SIZE + flight.user_size if flight else policy.input_size
+        self._folder = TemporaryDirectory(ignore_cleanup_errors=True)
+        finalize(self, self._folder.cleanup)
+        self._build = prepared(Path(self._folder.name), files, (inputs, policy.output_size), TARGETS["host"])
+        main = render("evaluation/flight.c", flight=flight) if flight else render("harness/host.c")
+        self._program = self._build.link(main, "policy")
 
     def compiled(self, count: int) -> Controller:
-        instances, outputs, statuses = self._started(count)
+        host, everyone = Host(self._build, self._program, count), np.arange(count)
+        host.ask(Request.RESET, instances=everyone)
 
         def step(inputs: Floats) -> tuple[Floats, Flags]:
-            self._call("step", count, instances, _rows(inputs), outputs, statuses)
+            statuses, outputs = host.ask(Request.STEP, inputs, everyone)
             return _as_actions(self._flight, outputs) if self._flight else outputs, statuses != 0
 
         return step
@@ -77,19 +78,16 @@ class Library:
 
     def replayed(self, observations: Floats, resets: Flags, commits: Flags) -> Floats:
         """One policy's actions for these rows in turn. A refused step gives NaN."""
-        actions = np.full((len(observations), self._policy.output_size), np.nan, np.float32)
-        flags = (resets + 2 * commits).astype(np.int32)
-        self._call("replay", len(observations), self._started(1)[0], _rows(observations), actions, flags)
-        return actions
-
-    def _started(self, count: int) -> tuple[Floats, Floats, NDArray[np.int32]]:
-        instances = _zeros(count, self._code.instance_bytes() // 4)
-        self._call("reset", count, instances)
-        return instances, _zeros(count, self._policy.output_size), np.zeros(count, np.int32)
-
-    def _call(self, function: str, count: int, *arrays: NDArray[Any]) -> None:
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
-        self._code[function](ctypes.c_size_t(count), *pointers)
+        requests, starts = np.where(commits, Request.STEP, Request.PEEK), np.flatnonzero(resets)
+        requests, rows = (
+            np.insert(requests, starts, Request.RESET),
+            np.insert(observations, starts, 0, axis=0),
+        )
+        with closing(Host(self._build, self._program)) as host:
+            host.reset()
+            statuses, actions = host.ask(requests, rows)
+        actions[statuses != 0] = np.nan
+        return actions[requests != Request.RESET]
 
 
 def _as_actions(flight: Flight, outputs: Floats) -> Floats:
@@ -112,11 +110,3 @@ def _flying(flight: Flight, count: int) -> Controller:
         return actions.T, layer.stopped.copy()
 
     return step
-
-
-def _rows(array: Floats) -> Floats:
-    return np.ascontiguousarray(array, np.float32)
-
-
-def _zeros(*shape: int) -> Floats:
-    return np.zeros(shape, np.float32)

@@ -2,52 +2,75 @@
 
 import subprocess
 from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+from weakref import finalize
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from codegen.errors import CodegenError
 from codegen.model.arrays import Floats
-from codegen.persist_code.rendering import render
 from codegen.toolchain.runner import Answer, Build, Runner, Status
 
 
+class Request(IntEnum):
+    RESET = ord("r")
+    STEP = ord("s")
+    PEEK = ord("p")
+    SELF_TEST = ord("t")
+    NANOSECONDS = ord("n")
+
+
 class Host(Runner):
-    def __init__(self, build: Build) -> None:
-        self.compiler = build.compiler
-        self._no_observation, self._outputs = np.zeros(build.inputs), build.outputs
-        program, pipe = build.link(render("harness/host.c"), "policy"), subprocess.PIPE
-        self._process = subprocess.Popen([program], stdin=pipe, stdout=pipe, stderr=pipe)
+    """Serves so many instances from a program built on harness/host.c. As a `Runner`, it is the first."""
+
+    def __init__(self, build: Build, program: Path, instances: int = 1) -> None:
+        self.compiler, pipe = build.compiler, subprocess.PIPE
+        self._request = np.dtype([("letter", "i4"), ("index", "i4"), ("input", "f4", (build.inputs,))])
+        self._answer = np.dtype([("status", "i4"), ("output", "f4", (build.outputs,))])
+        self._process = subprocess.Popen([program, str(instances)], stdin=pipe, stdout=pipe, stderr=pipe)
+        self._end = finalize(self, _end, self._process)
 
     def reset(self) -> None:
-        self._ask(b"r", self._no_observation)
+        self.ask(Request.RESET)
 
     def step(self, observation: Floats) -> Answer:
-        status, action = self._ask(b"s", observation)
-        return Answer(Status(status), action)
+        statuses, actions = self.ask(Request.STEP, observation)
+        return Answer(Status(statuses[0]), actions[0])
 
     def peek(self, observation: Floats) -> Answer:
-        status, action = self._ask(b"p", observation)
-        return Answer(Status(status), action)
+        statuses, actions = self.ask(Request.PEEK, observation)
+        return Answer(Status(statuses[0]), actions[0])
 
     def self_test(self) -> Status:
-        return Status(self._ask(b"t", self._no_observation)[0])
+        return Status(self.ask(Request.SELF_TEST)[0][0])
 
     def nanoseconds(self, observation: Floats) -> int:
-        return self._ask(b"n", observation)[0]
+        return int(self.ask(Request.NANOSECONDS, observation)[0][0])
 
     def close(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError):
-            self._process.__exit__(None, None, None)
+        self._end()
 
-    def _ask(self, request: bytes, observation: Floats) -> tuple[int, Floats]:
-        process, size = self._process, 4 + 4 * self._outputs
+    def ask(
+        self, requests: ArrayLike, inputs: ArrayLike = 0, instances: ArrayLike = 0
+    ) -> tuple[NDArray[np.int32], Floats]:
+        """Serves the requests in turn, each for its instance. Gives their statuses and outputs."""
+        process, rows = self._process, np.empty(np.broadcast(requests, instances).size, self._request)
+        rows["letter"], rows["index"], rows["input"] = requests, instances, inputs
         assert process.stdin and process.stdout and process.stderr
         with suppress(BrokenPipeError):
-            process.stdin.write(request + observation.astype(np.float32).tobytes())
+            process.stdin.write(np.uint32(len(rows)).tobytes() + rows.tobytes())
             process.stdin.flush()
-        answer = process.stdout.read(size)
-        if len(answer) < size:
+        data = process.stdout.read(len(rows) * self._answer.itemsize)
+        if len(data) < len(rows) * self._answer.itemsize:
             details = process.stderr.read(4000).decode(errors="replace")
             raise CodegenError(f"the compiled policy crashed with status {process.wait()}\n{details}".strip())
-        return int(np.frombuffer(answer, np.int32)[0]), np.frombuffer(answer, np.float32)[1:]
+        answers = np.frombuffer(data, self._answer)
+        return answers["status"], answers["output"].copy()
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with suppress(BrokenPipeError):
+        process.__exit__(None, None, None)
