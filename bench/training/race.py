@@ -1,6 +1,6 @@
 """CPU seconds to the first evaluation that passes, for our trainer and for RLtools, on one thread.
 
-Usage: python -m bench.training.race [--seeds 10] [RACE ...]
+Usage: python -m bench.training.race [--seeds 20] [RACE ...]
 Needs the test extra, and Debian's g++ and libopenblas-dev. One judge scores both, outside their times.
 """
 
@@ -59,13 +59,12 @@ class Race:
     passes: Callable[[Act], bool]
     widths: tuple[int, ...]  # of RLtools' actor
     wrap: Callable[[Act, Array], Array]
-    known_steps: int  # where RLtools' own builds first pass, in case this build learns worse
 
 
 RACES = {
-    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 64, 64, 1), lambda net, x: net(x), 156_000),
+    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 32, 32, 1), lambda net, x: net(x)),
     "pendulum_sac": Race(
-        "pendulum", {"algorithm": "sac"}, swings_up, (3, 64, 64, 2), lambda net, x: np.tanh(net(x)[:1]), 3750
+        "pendulum", {"algorithm": "sac"}, swings_up, (3, 16, 16, 2), lambda net, x: np.tanh(net(x)[:1])
     ),
     "hover_ppo": Race(
         "quadrotor",
@@ -73,14 +72,13 @@ RACES = {
         hovers,
         (22, 32, 32, 4),
         lambda net, x: net((x - CENTRES) * SCALES) + HOVER_ACTION,
-        440_000,
     ),
 }
 
 
-def ours(race: Race, seed: int) -> Iterator[Snapshot]:
+def ours(race: Race, seed: int, **changes: object) -> Iterator[Snapshot]:
     recipe, began, seconds = Recipe(race.environment), time.process_time(), 0.0
-    learner = new_learner(recipe.build(recipe.settings(race.settings | {"seed": seed})))
+    learner = new_learner(recipe.build(recipe.settings(race.settings | changes | {"seed": seed})))
     while not learner.finished:
         learner.iterate()
         seconds += time.process_time() - began
@@ -115,28 +113,27 @@ def first_pass(race: Race, snapshots: Iterator[Snapshot] | list[Snapshot]) -> tu
 
 
 def run(name: str, seeds: int) -> None:
-    race, rows, known = RACES[name], {"ours": [], "RLtools": []}, []
+    race = RACES[name]
     with TemporaryDirectory() as folder:
         build(name, program := Path(folder, name))
-        for seed in range(seeds):
-            rows["ours"].append(first_pass(race, ours(race, seed)))
-            snapshots = rltools(race, program, seed)
-            rows["RLtools"].append(first_pass(race, snapshots))
-            known.append(snapshots[-1][0] * race.known_steps / snapshots[-1][1])
-    times = {who: median(seconds for seconds, _ in results) for who, results in rows.items()}
-    for who, results in rows.items():
-        speeds = [steps / seconds for seconds, steps in results if steps < inf]
-        steps = median(steps for _, steps in results)
-        figures = f"{times[who]:.3f} s | {steps:,.0f} steps | {median(speeds or [0]):,.0f} steps/s"
-        print(f"| {name} | {who} | {figures} | {len(speeds)} of {seeds} pass |")
-    lead = min(times["RLtools"], median(known)) / times["ours"]
-    print(f"RLtools takes {median(known):.3f} s for {race.known_steps:,} steps. Our lead: {lead:.2f}x")
+        trainers = {
+            "RLtools": partial(rltools, race, program),
+            "ours": partial(ours, race),
+            "ours, without symmetries or trim": partial(ours, race, symmetry=False, trim=False),
+        }
+        # They take turns, so that a busy spell of the machine slows them alike.
+        rows = [[first_pass(race, train(seed)) for train in trainers.values()] for seed in range(seeds)]
+    theirs = median(row[0][0] for row in rows)
+    for who, results in zip(trainers, zip(*rows, strict=True), strict=True):
+        seconds, steps = map(median, zip(*results, strict=True))
+        passing = sum(taken < inf for taken, _ in results)
+        print(f"| {name} | {who} | {seconds:.3f} | {steps:,.0f} | {passing} | {theirs / seconds:.2f}x |")
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), metavar="RACE", help=", ".join(RACES))
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=20)
     given = parser.parse_args()
     with threadpool_limits(1):
         for race_name in given.races:

@@ -34,10 +34,9 @@ using Task = hover::Task;
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t N_ENVIRONMENTS = 128, ON_POLICY_RUNNER_STEPS_PER_ENV = 32, BATCH_SIZE = 256;
     static constexpr size_t STEP_LIMIT = 360, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
-    struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
+    struct OPTIMIZER_PARAMETERS : Adam {
         static constexpr float ALPHA = 0.005, BETA_2 = 0.99;
     };
-    using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
         static constexpr size_t N_EPOCHS = 2;
         static constexpr float INITIAL_ACTION_STD = 0.7, ACTION_ENTROPY_COEFFICIENT = 0;
@@ -49,23 +48,35 @@ using Task = rlt::rl::environments::Pendulum<rlt::rl::environments::pendulum::Sp
 
 #ifdef PENDULUM_PPO
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
-    static constexpr size_t N_ENVIRONMENTS = 4, ON_POLICY_RUNNER_STEPS_PER_ENV = 1024, BATCH_SIZE = 256;
-    static constexpr size_t STEP_LIMIT = 74;
+    static constexpr size_t N_ENVIRONMENTS = 16, ON_POLICY_RUNNER_STEPS_PER_ENV = 64, BATCH_SIZE = 128;
+    static constexpr size_t STEP_LIMIT = 100, EPISODE_STEP_LIMIT = 200, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
+    struct OPTIMIZER_PARAMETERS : Adam {
+        static constexpr float ALPHA = 0.007, BETA_2 = 0.99;
+    };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
-        static constexpr size_t N_EPOCHS = 2;
-        static constexpr float GAMMA = 0.9, INITIAL_ACTION_STD = 2, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr size_t N_EPOCHS = 4;
+        static constexpr bool LEARN_ACTION_STD = false;
+        static constexpr float GAMMA = 0.95, LAMBDA = 0.9, EPSILON_CLIP = 0.3;
+        static constexpr float INITIAL_ACTION_STD = 1.5, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #endif
 
 #ifdef PENDULUM_SAC
 struct Settings : sac::loop::core::DefaultParameters<Types, size_t, Task> {
+    static constexpr size_t ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
+    struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
+        static constexpr float ALPHA = 0.01, BETA_2 = 0.99;
+    };
+    using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
+    using ALPHA_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     struct SAC_PARAMETERS : sac::DefaultParameters<Types, size_t, 1> {
-        static constexpr size_t ACTOR_BATCH_SIZE = 100, CRITIC_BATCH_SIZE = 100;
+        static constexpr size_t ACTOR_BATCH_SIZE = 64, CRITIC_BATCH_SIZE = 64;
+        static constexpr float GAMMA = 0.96, CRITIC_POLYAK = 0.95, ALPHA = 0.5;
     };
 };
 using Config = sac::loop::core::Config<Types, size_t, Rng, Task, Settings>;
-constexpr size_t INTERVAL = 250;
+constexpr size_t INTERVAL = 100;
 template <typename S> auto& actor(S& state) { return rlt::get_layer<0>(state.actor_critic.actor); }
 #else
 using Config = ppo::loop::core::Config<Types, size_t, Rng, Task, Settings>;
