@@ -56,6 +56,9 @@ class Settings:
     gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
     clip: float = _setting("ppo", 0.2, "of the probability ratio")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
+    persistence: float = _setting(
+        "ppo", 0.95, "early exploration's largest correlation over a step", 0, 0.999
+    )
     entropy: float = _setting("ppo", 0.0, "the weight of the entropy bonus")
     saturation: float = _setting("ppo", 0.02, "the cost of a mean action that lies past its bound")
     smoothness: float = _setting("ppo", 0.0, "the cost of a change of the mean action from step to step")
@@ -67,6 +70,8 @@ class Settings:
     replay_size: int = _setting("sac", 300_000, "transitions kept", 1, 10**8)
     random_steps: int = _setting("sac", 1024, "steps of uniform actions before learning starts")
     updates: int = _setting("sac", 4, "gradient steps after each step of all environments", 1, 10_000)
+    lookahead: int = _setting("sac", 1, "steps of rewards before the critics' estimate takes over", 1, 64)
+    critics: int = _setting("sac", 2, "the lowest of their estimates counts", 1, 8)
     target_rate: float = _setting("sac", 0.02, "how fast the target critics follow", 0, 1)
     temperature: float = _setting("sac", 0.1, "the first weight of entropy, against a usual reward", 1e-9)
 

@@ -6,6 +6,8 @@ from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
 from trainer import Settings
 from trainer.algorithms.runner import Runner
+from trainer.algorithms.sac import Replay
+from trainer.environments import Pendulum
 from trainer.models import new_learner
 from trainer.nn import Network
 
@@ -102,3 +104,23 @@ def test_ppo_descends_the_clipped_loss_with_its_entropy_bonus(network):
     ppo._improve_actor(data, advantages, slice(7), slice(8))
     wanted = [(loss(change) - loss(-change)) / 2e-6 for change in 1e-6 * np.eye(len(start))]
     np.testing.assert_allclose(actor.gradient, wanted, atol=1e-5)
+
+
+def test_exploration_persists_in_some_environments_and_keeps_its_spread_in_all():
+    settings = Settings(environments=3, rollout_steps=4000, initial_std=1)
+    data = new_learner(Pendulum(settings)).runner.collect(persistence=0.75)
+    noise = (data.actions - data.means)[:, 0]
+    np.testing.assert_allclose(noise.std(0), 1, atol=0.06)
+    np.testing.assert_allclose((noise[1:] * noise[:-1]).mean(0) / noise.var(0), [0.75, 0.5, 0], atol=0.05)
+
+
+def test_a_transition_looks_ahead_until_its_episode_ends():
+    replay = Replay(Pendulum(Settings(environments=2, lookahead=3, discount=0.5, steps=10)))
+    for step, reward in enumerate([1, 2, 4, 8, 16]):
+        ended = np.full(2, step == 1)  # the first environment fails there, and the second runs out of time
+        seen, going = np.full((3, 2), step, np.float32), ~(ended & [True, False])
+        replay.add([seen, seen, seen[:1], np.full((1, 2), reward), going[None], seen + 1, seen + 1], ended)
+    rewards, going, reached = replay.rows.reshape(5, 2, -1)[..., 7:10].T
+    assert rewards.tolist() == [[2, 2, 12, 16, 16]] * 2
+    assert going.tolist() == [[0, 0, 0.25, 0.5, 1], [0.5, 1, 0.25, 0.5, 1]]
+    assert reached.tolist() == [[2, 2, 5, 5, 5]] * 2

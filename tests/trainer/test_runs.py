@@ -22,7 +22,7 @@ TINY = {"environments": 8, "hidden": (8,), "critic_hidden": (8,), "batch": 32, "
 PPO = TINY | {"rollout_steps": 16, "epochs": 1}
 RUNS = {
     "pendulum": ("pendulum", PPO),
-    "sac": ("pendulum", TINY | {"algorithm": "sac", "random_steps": 64, "replay_size": 200, "updates": 1}),
+    "sac": ("pendulum", TINY | {"algorithm": "sac", "random_steps": 64, "replay_size": 200, "lookahead": 3}),
     "gymnasium": ("Pendulum-v1", PPO | {"step_limit": 20}),
     "recurrent": (Recall, PPO | {"network": "gru", "recurrent_critic": True}),
     "quadrotor": ("quadrotor", PPO | {"airframe": "x500", "task": "track"}),

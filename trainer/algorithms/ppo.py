@@ -71,7 +71,9 @@ class PPO(Learner):
         return {name: float(on_host(value)) for name, value in metrics.items()}
 
     def _collect(self) -> Dataset:
-        data = self.runner.collect()
+        # Some rewards show only to a push that is held. That blurs the gradient, so it is gone by half time.
+        renewal = (1 - self.settings.persistence) ** max(1 - 2 * self.progress, 0)
+        data = self.runner.collect(1 - renewal)
         self.steps += data.rewards.size
         return data
 

@@ -50,11 +50,14 @@ class Runner:
         self.dataset = Dataset(environment, steps)
         self.actor_memory, self.critic_memory = (n.memory(environment.count) for n in (actor, critic))
 
-    def collect(self) -> Dataset:
+    def collect(self, persistence: float = 0) -> Dataset:
+        """The noise's correlation from step to step goes from `persistence` to 0 over the environments."""
         data, environment, episodes = self.dataset, self.environment, self.episodes
         rng = environment.device.generator(environment.settings.seed, 4, self.rollouts)
         self.rollouts += 1
         noise = rng.standard_normal(data.actions.shape, dtype=np.float32)
+        if persistence:
+            _correlate(noise, environment.device.put(1 - np.geomspace(1 - persistence, 1, environment.count)))
         log_std = log_std_column(self.actor)
         data.log_probabilities[:] = log_probabilities(noise, log_std)
         np.multiply(noise, np.exp(log_std), out=data.actions)
@@ -102,6 +105,13 @@ class Runner:
             last, recalled = (array[steps, :, columns].T.copy() for array in (data.reached, memories))
             following[steps, columns] = critic.step(last, recalled)[0]
         return following
+
+
+def _correlate(noise: Array, correlations: Array) -> None:
+    """Along the steps, in place. Each value stays a standard normal one."""
+    noise[1:] *= np.sqrt(1 - correlations * correlations)
+    for step in range(1, len(noise)):
+        noise[step] += correlations * noise[step - 1]
 
 
 def log_std_column(actor: Network) -> Array:

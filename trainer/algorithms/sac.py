@@ -1,6 +1,7 @@
-"""Soft actor-critic: a replay buffer, twin critics, and a temperature that tunes itself."""
+"""Soft actor-critic: a replay buffer, a few critics, and a temperature that tunes itself."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -21,9 +22,12 @@ _STEPS_PER_ITERATION = 8
 
 
 class Replay:
-    """Transitions as rows, since a random row is one cache line or two and a random column is many."""
+    """Transitions as rows, since a random row is one cache line or two and a random column is many.
 
-    saved = ("rows", "added")
+    A transition grows with its episode, until it spans `lookahead` steps.
+    """
+
+    saved = ("rows", "added", "growing")
 
     def __init__(self, environment: Environment) -> None:
         settings, count = environment.settings, environment.count
@@ -31,14 +35,31 @@ class Replay:
         sizes = [observed, privileged, len(environment.action_low), 1, 1, observed, privileged]
         ends = np.cumsum(sizes).tolist()
         self._parts = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-        self._capacity = math.ceil(min(settings.replay_size, settings.steps) / count) * count
+        blocks = math.ceil(min(settings.replay_size, settings.steps) / count)
+        self._capacity = max(blocks, settings.lookahead) * count
         self.rows, self.added = environment.device.zeros(self._capacity, ends[-1]), 0
+        self.growing = environment.device.zeros(settings.lookahead - 1, count, dtype=bool)  # newest first
+        self._discount = settings.discount
 
-    def add(self, *parts: Array) -> None:
-        columns = np.concatenate(parts)
-        first = self.added % self._capacity
-        self.rows[first : first + columns.shape[1]] = columns.T
-        self.added += columns.shape[1]
+    def add(self, parts: list[Array], ended: Array) -> None:
+        """The parts: both observations, the action, the reward, whether it goes on, and both that follow."""
+        newest, count = np.concatenate(parts).T, len(ended)
+        reward, going = self._parts[3].start, self._parts[4].start
+        for age, growing in enumerate(self.growing, 1):
+            rows = self._block(self.added - age * count, count)
+            weights = self._discount * rows[:, going]
+            longer = newest[:, reward:].copy()
+            longer[:, :2] *= weights[:, None]
+            longer[:, 0] += rows[:, reward]
+            np.copyto(rows[:, reward:], longer, where=growing[:, None])
+        self.growing[1:] = self.growing[:-1] & ~ended
+        self.growing[:1] = ~ended
+        self._block(self.added, count)[:] = newest
+        self.added += count
+
+    def _block(self, first: int, count: int) -> Array:
+        first %= self._capacity
+        return self.rows[first : first + count]
 
     def sample(self, rng: np.random.Generator, size: int) -> list[Array]:
         chosen = rng.integers(0, min(self.added, self._capacity), size)
@@ -94,7 +115,8 @@ class SAC(Learner):
         actor = new_actor(self.environment, rng, self.head, init, std=None)
         if actor.recurrent:
             raise CodegenError("SAC trains only feed-forward networks; use PPO for a recurrent one")
-        return [actor, *(new_critic(self.environment, rng, sees_action=True) for _ in range(2))]
+        critics = (new_critic(self.environment, rng, sees_action=True) for _ in range(self.settings.critics))
+        return [actor, *critics]
 
     def _iterate(self) -> dict[str, float]:
         settings = self.settings
@@ -119,7 +141,8 @@ class SAC(Learner):
             actions = 2 * rng.random((len(environment.action_low), environment.count), dtype=np.float32) - 1
         rewards, terminated, _ = self.episodes.step(actions)
         reached = environment.observe().copy(), environment.observe_privileged()
-        self.replay.add(observed, privileged, actions, rewards[None], ~terminated[None], *reached)
+        parts = [observed, privileged, actions, rewards[None], ~terminated[None], *reached]
+        self.replay.add(parts, self.episodes.ended)
         self.episodes.restart()
         self.steps += environment.count
         return rewards.copy()
@@ -158,7 +181,7 @@ class SAC(Learner):
 
         actions, log_probabilities, _ = self._sample(self.actor.evaluate(reached[0]), rng)
         inputs = np.concatenate([reached[1], actions], 1)
-        following = np.minimum(*(target.evaluate(inputs) for target in self.targets))
+        following = reduce(np.minimum, (target.evaluate(inputs) for target in self.targets))
         following -= temperature * log_probabilities
         wanted = horizon * self.reward_scale * rewards + settings.discount * going * following
         inputs = np.concatenate([privileged, taken], 1)
@@ -177,13 +200,13 @@ class SAC(Learner):
         outputs = self.actor.forward(observed)
         actions, log_probabilities, spread = self._sample(outputs, rng)
         inputs = np.concatenate([privileged, actions], 1)
-        first, second = (critic.forward(inputs) for critic in self.critics)
-        slopes = []
-        for critic, lower in zip(self.critics, (first <= second, first > second), strict=True):
-            slope = critic.backward(lower, to_input=True, to_parameters=False)
+        values = [critic.forward(inputs) for critic in self.critics]
+        lowest, d_actions = reduce(np.minimum, values), np.zeros_like(actions)
+        for critic, value in zip(self.critics, values, strict=True):
+            slope = critic.backward(value == lowest, to_input=True, to_parameters=False)
             assert slope is not None
-            slopes.append(slope[:, privileged.shape[1] :])
-        d_sums = 2 * temperature * actions - (slopes[0] + slopes[1]) * (1 - actions * actions)
+            d_actions += slope[:, privileged.shape[1] :]
+        d_sums = 2 * temperature * actions - d_actions * (1 - actions * actions)
         d_means, d_log_std = self._halves(d_outputs := np.empty_like(outputs))
         log_std = self._halves(outputs)[1]
         inside = (log_std > _LOG_STD_RANGE[0]) & (log_std < _LOG_STD_RANGE[1])
@@ -193,5 +216,5 @@ class SAC(Learner):
         self.optimisers[0].step()
 
         # The temperature rises while the entropy is under -1 for each action, and falls while it is over.
-        shortfall = log_probabilities.mean() / actions.shape[1] - 1
+        shortfall = log_probabilities.sum() / actions.size - 1
         self.log_temperature += self.optimisers[0].rate * np.tanh(shortfall)

@@ -25,6 +25,7 @@ _PPO = {
     "step_limit": 120,
     "learning_rate": 0.025,
     "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
+    "persistence": 0.0,
     "rollout_steps": 4,
     "epochs": 2,
     "gae_lambda": 0.92,

@@ -22,7 +22,7 @@ from trainer.arrays import Array
 from trainer.environments import Recipe
 from trainer.environments.quadrotor import load_aircraft
 from trainer.runs.inputs import Inputs, changes
-from trainer.runs.migrations import STATE_VERSION, migrated
+from trainer.runs.migrations import STATE_VERSION, migrated, migrated_settings
 from trainer.runs.snapshots import restore, snapshot
 from trainer.settings import SETTINGS, Settings, checked
 
@@ -120,6 +120,7 @@ class RunFolder:
                 self._about = about = json.loads(self._arrays["about"].item())
                 if about["version"] not in range(1, STATE_VERSION + 1):
                     raise CodegenError(f"it has version {about['version']}, which a later release wrote")
+                about["settings"] = migrated_settings(about["settings"], about["version"])
                 settings = {name: checked(name, value) for name, value in about["settings"].items()}
                 if "observation" in settings:
                     settings.setdefault("clip_errors", False)  # as runs were before that setting

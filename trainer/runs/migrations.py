@@ -1,5 +1,9 @@
 """Training state that an earlier release stored, brought to today's version."""
 
+from typing import Any
+
+import numpy as np
+
 from trainer.arrays import Array
 from trainer.environments import Environment, Quadrotor
 
@@ -13,12 +17,23 @@ _QUADROTOR_ROWS_1 = {
     **{"traits": 6, "delay": 1, "delay_weights": None, "rise": 5, "fall": 5, "noise": 1, "wind": 3},
     **{"path_peak": 3, "path_phase": 3, "path_turn": 3},
 }
+# What version 1 did, where a setting now gives a choice.
+_SETTINGS_1: dict[str, dict[str, Any]] = {
+    "ppo": {"persistence": 0.0},
+    "distill": {"persistence": 0.0},
+    "sac": {"lookahead": 1, "critics": 2},
+}
+
+
+def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
+    return _SETTINGS_1[settings["algorithm"]] | settings if version == 1 else settings
 
 
 def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:
-    if version == 1 and isinstance(environment, Quadrotor):
-        return arrays | _named_rows(arrays, environment)
-    return arrays
+    if version > 1:
+        return arrays
+    named = _named_rows(arrays, environment) if isinstance(environment, Quadrotor) else {}
+    return arrays | named | {"replay.growing": np.zeros((0, environment.count), bool)}
 
 
 def _named_rows(arrays: dict[str, Array], quadrotor: Quadrotor) -> dict[str, Array]:

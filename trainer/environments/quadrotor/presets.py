@@ -15,6 +15,7 @@ _MLP = {
     "discount": 0.985,
     "initial_std": 1.0,
     "final_std": 0.08,
+    "persistence": 0.0,
     "rollout_steps": 16,
     "epochs": 1,
     "clip": 0.3,
