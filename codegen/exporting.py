@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codegen.errors import CodegenError
 from codegen.flight.adapters import Firmware
-from codegen.flight.adapters.adapter import Adapter, Request, adapt
+from codegen.flight.adapters.adapter import OPTIONAL_FILES, Adapter, Request, adapt
 from codegen.flight.aircraft_files import one_airframe
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
@@ -20,8 +20,6 @@ from codegen.persist_code.names import check_name
 from codegen.persist_code.rendering import stamped
 from codegen.persist_code.rltools import rltools_files
 from codegen.targets import target_named
-
-STOCK_PX4_TAR = "policy.tar"
 
 
 @dataclass(frozen=True)
@@ -78,8 +76,12 @@ def export(
         if rltools_layout != RLtoolsLayout.CURRENT:
             raise CodegenError("`rltools_layout` is for RLtools' checkpoint.h; give `format='rltools'` too")
         if firmware is not None:
-            adapter = adapt(chosen(Firmware, firmware), Request(policy, name, split, any(meaning)))
+            adapter = adapt(
+                chosen(Firmware, firmware), Request(policy, name, split, target_named(target), any(meaning))
+            )
         lowered = lower(policy, target_named(target), precision, tolerance)
+        if adapter.budget:
+            adapter.budget.require(lowered.program, policy.parameter_count)
         facts = {"Target": target_named(target).name, "Precision": precision, "Error": lowered.accuracy}
         headers = c_files(policy, lowered.program, name, split=split, facts=facts)
         if format == Format.CPP:
@@ -87,13 +89,11 @@ def export(
         if adapter.flight:
             headers |= adapter.flight.header(name)
         texts = {str(Path(adapter.header_folder, file)): text for file, text in headers.items()}
-        texts |= adapter.files
         # Left behind, these would hold an earlier policy.
         stale = [Path(adapter.header_folder, name + end) for end in (".c", ".hpp", "_flight.h")]
-        stale += [Path(STOCK_PX4_TAR)] if firmware or (folder / f"src/modules/mc_{name}").is_dir() else []
-    contents = {file: text.encode() for file, text in texts.items()}
-    if adapter.stock_px4_tar:
-        contents[STOCK_PX4_TAR] = adapter.stock_px4_tar
+        stale += map(Path, OPTIONAL_FILES) if firmware or (folder / f"{name}_flight.h").exists() else []
+    files = {**texts, **adapter.files}
+    contents = {file: text.encode() if isinstance(text, str) else text for file, text in files.items()}
     export_hash, contents = stamped(contents)
     paths = {folder / file: content for file, content in contents.items()}
     changes = replace_outputs(paths, [folder / file for file in stale], force)

@@ -42,6 +42,7 @@ FILES = {
 ADAPTERS = {
     "crazyflie": (CC, "policy_controller.c", "crazyflie.h"),
     "px4": (CXX, "src/modules/mc_policy/mc_policy.cpp", "px4.h"),
+    "betaflight": (CC, "policy_mode.c", "betaflight.h"),
 }
 FLYING = (*ADAPTERS, "generic")
 

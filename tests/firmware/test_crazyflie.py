@@ -20,6 +20,7 @@ from tests.support.flying import (
     Firmware,
     Simulator,
     memory,
+    rate_policy,
     stand_in,
     turned,
     vehicle,
@@ -41,7 +42,7 @@ class Crazyflie:
         includes = stand_in(firmware.source, "crazyflie.h")
         self.code = code = firmware.load(CC, includes, STAND_INS / "crazyflie.c", change=change)
         self.setpoint, self.state = (
-            memory(code, "setpoint", ctypes.c_float, 19),
+            memory(code, "setpoint", ctypes.c_float, 23),
             memory(code, "state", ctypes.c_float, 13),
         )
         self.gyro, self.control = (
@@ -116,6 +117,23 @@ def test_it_takes_off_from_stopped_rotors_and_no_motor_stalls(firmware):
 )
 def test_a_flipped_sign_a_wrong_unit_or_a_swapped_motor_fails_that_flight(firmware, change):
     assert not takes_off_and_turns(Crazyflie(firmware, change))
+
+
+@pytest.fixture(scope="module")
+def rate_firmware(tmp_path_factory):
+    return Firmware(tmp_path_factory.mktemp("rates"), "crazyflie", "policy_controller.c", rate_policy())
+
+
+def test_thrust_and_rates_fly_through_the_rate_loop_of_any_release_and_stop(rate_firmware):
+    crazyflie = Crazyflie(rate_firmware, ignores_forces=True)
+    assert crazyflie.booted and takes_off_and_turns(crazyflie) and crazyflie.mode == LEGACY
+    crazyflie.stop()
+    assert not crazyflie.tick().any()
+
+
+@pytest.mark.parametrize("change", [("-rates[1]", "rates[1]"), ("= -control->yaw", "= control->yaw")])
+def test_a_flipped_rate_fails_that_flight(rate_firmware, change):
+    assert not takes_off_and_turns(Crazyflie(rate_firmware, change))
 
 
 def test_it_is_off_until_enabled_and_then_takes_over_in_mid_air(firmware):
@@ -224,8 +242,19 @@ def test_the_envelope_is_a_parameter(firmware):
     assert crazyflie.variable("log_status").value == OUT_OF_ENVELOPE
 
 
+def test_a_senseless_limit_is_undone_and_the_last_good_one_outlives_a_stop(firmware):
+    crazyflie = Crazyflie(firmware)
+    tilt = crazyflie.variable("param_maxTilt", ctypes.c_float)
+    for tilt.value in (0.5, 60):
+        crazyflie.stop()
+        crazyflie.tick(times=2)
+        crazyflie.aim()
+        crazyflie.tick(vehicle(orientation=turned((1, 0, 0), 0.6)), times=2)
+        assert tilt.value == 0.5 and crazyflie.variable("log_status").value == OUT_OF_ENVELOPE
+
+
 def test_a_failed_self_test_or_a_slow_step_blocks_the_start(firmware):
-    failing = ("(uint8_t)policy_self_test(&flight.state)", "POLICY_SELF_TEST_FAILED")
+    failing = ("&pilot, microseconds);", "&pilot, microseconds); pilot.healthy = 0;")
     for crazyflie in (Crazyflie(firmware, failing), Crazyflie(firmware, microseconds=900)):
         crazyflie.aim()
         crazyflie.tick(times=10)

@@ -7,8 +7,18 @@ import numpy as np
 import pytest
 
 import codegen
+from codegen.model.airframe import CRAZYFLIE
 from tests.support.builds import CORE, CXX, CXX_COMPILERS, FIRMWARE, has, suited
-from tests.support.flying import STAND_INS, Firmware, Simulator, memory, stand_in, turned, vehicle
+from tests.support.flying import (
+    STAND_INS,
+    Firmware,
+    Simulator,
+    memory,
+    rate_policy,
+    stand_in,
+    turned,
+    vehicle,
+)
 from tests.support.policies import raptor
 
 SOURCE = "src/modules/mc_policy/mc_policy.cpp"
@@ -18,6 +28,7 @@ QUAD_X = [FRONT_RIGHT, BACK_LEFT, FRONT_LEFT, BACK_RIGHT]
 SWITCHES = (
     "rotor_count thrust_model armed selected failsafe landed resets position_valid"
     " sends_rates sends_attitude sends_position sends_setpoint reversible dshot_3d microseconds_per_call"
+    " hover_parameter hover_estimate claim_delay acceleration"
 )
 DOWN = np.array([1, -1, -1] * 2 + [1, 1, -1, -1] + [1, -1, -1])
 
@@ -33,11 +44,11 @@ class PX4:
     def __init__(self, firmware, change=("", ""), hz=250, rotors=QUAD_X, **switches):
         includes = stand_in(firmware.source, "px4.h")
         self.code = firmware.load(CXX, includes, STAND_INS / "px4.cpp", change=change)
-        self.inputs = memory(self.code, "inputs", ctypes.c_float, 47)
-        self.outputs = memory(self.code, "outputs", ctypes.c_float, 16)
+        self.inputs = memory(self.code, "inputs", ctypes.c_float, 51)
+        self.outputs = memory(self.code, "outputs", ctypes.c_float, 20)
         self.hz, self.rotors, self.inputs[20:32] = hz, rotors, np.ravel(rotors)
         self.set(rotor_count=4, position_valid=1, sends_rates=1, sends_attitude=1, sends_position=1)
-        self.set(**switches)
+        self.set(**{"hover_parameter": 0.72, "acceleration": np.nan} | switches)
         assert self.code.mc_policy_main(2, (ctypes.c_char_p * 2)(b"mc_policy", b"start")) == 0
         self.set(microseconds_per_call=0)
         self.tick(times=2 * hz)
@@ -64,6 +75,9 @@ class PX4:
             if simulator.lost:
                 break
             self.tick(simulator.vehicle + vehicle((offset, 0, 0), orientation=np.zeros(4)))
+            if self.outputs[19]:  # PX4's rate loop, with a thrust that is linear in its command
+                simulator.follow(-9.81 * self.outputs[19] / self.inputs[47], DOWN[:3] * self.outputs[16:19])
+                continue
             commands, factor = self.outputs[wiring], self.inputs[33]
             assert (commands >= 0).all() and (commands <= 1).all()
             if factor:  # PX4's output driver
@@ -77,6 +91,8 @@ def takes_off_and_turns(px4):
     px4.fly(simulator, 0.2)
     assert px4.published and not px4.outputs[:4].any()
     px4.aim(0.4, 0.3, -1, yaw=-0.7)
+    px4.fly(simulator, 0.75)
+    assert px4.published and not px4.outputs[[0, 1, 2, 3, 19]].any()  # the motors are spooling up
     px4.fly(simulator, 5)
     return max(simulator.misses((0.4, -0.3, 1), 0.7)) < 0.1
 
@@ -85,14 +101,14 @@ def takes_off_and_turns(px4):
 def test_it_idles_on_the_ground_then_takes_off(firmware, setup):
     px4 = PX4(firmware, **setup)
     assert takes_off_and_turns(px4)
-    *motors, thrust, _, can_run, claimed = px4.outputs
+    *motors, thrust, _, can_run, claimed = px4.outputs[:16]
     assert can_run and claimed and thrust > 0.5 and np.isnan(motors[4:]).all()
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        ("speeds[_rotor_of_motor[motor]]", "speeds[motor]"),
+        ("motors[_rotor_of_motor[motor]]", "motors[motor]"),
         ("ours[1] = -px4[1]", "ours[1] = px4[1]"),
         ("flip(_rates.xyz, vehicle.angular_velocity)", "memcpy(vehicle.angular_velocity, _rates.xyz, 12)"),
         ("-_setpoint.yaw", "_setpoint.yaw"),
@@ -100,6 +116,48 @@ def test_it_idles_on_the_ground_then_takes_off(firmware, setup):
 )
 def test_a_flipped_sign_or_a_swapped_motor_fails_that_flight(firmware, change):
     assert not takes_off_and_turns(PX4(firmware, change))
+
+
+@pytest.fixture(scope="module")
+def rate_firmware(tmp_path_factory):
+    return Firmware(tmp_path_factory.mktemp("rates"), "px4", SOURCE, rate_policy())
+
+
+def test_thrust_and_rates_fly_through_the_rate_loop_and_stop_turning_on_a_fault(rate_firmware):
+    px4 = PX4(rate_firmware, hover_parameter=0.4, rotor_count=6)
+    assert takes_off_and_turns(px4)
+    px4.tick(vehicle(rates=(np.nan, 0, 0)))
+    assert not px4.can_run and px4.outputs[16:] == pytest.approx([0, 0, 0, -0.4], abs=0.02)
+
+
+@pytest.mark.parametrize("axis", ["pitch", "yaw"])
+def test_a_flipped_rate_fails_that_flight(rate_firmware, axis):
+    assert not takes_off_and_turns(PX4(rate_firmware, (f"command.{axis} = -", f"command.{axis} = ")))
+
+
+@pytest.mark.parametrize("which", ["firmware", "rate_firmware"])
+def test_it_waits_until_px4s_own_controllers_are_off_but_not_for_ever(request, which):
+    for delay in (20_000, 1e6):
+        px4 = PX4(request.getfixturevalue(which), claim_delay=delay)
+        px4.set(armed=1, selected=1)
+        for _ in range(150):
+            px4.tick()
+            assert px4.published == px4.outputs[15]
+        assert px4.can_run == px4.published == (delay < 1e6)
+
+
+def test_it_refuses_an_aircraft_that_hovers_far_from_the_policys(tmp_path):
+    """That airframe hovers at a speed of 0.81. The estimate replaces the parameter."""
+    firmware = Firmware(tmp_path, "px4", SOURCE, replace(raptor(), airframe=CRAZYFLIE))
+    assert [PX4(firmware, hover_parameter=hover).can_run for hover in (0.6, 0.8, 0.97)] == [0, 1, 0]
+    assert PX4(firmware, hover_parameter=0.6, thrust_model=1).can_run
+    for parameter, estimate in ((0.5, 0.8), (0.8, 0.5)):
+        px4 = PX4(firmware, hover_parameter=parameter)
+        px4.set(armed=1, hover_estimate=estimate)
+        px4.tick()
+        px4.set(selected=1)
+        px4.tick(times=9)
+        assert px4.can_run == px4.published == (estimate == 0.8)
 
 
 def test_in_mid_air_it_holds_its_position_through_old_setpoints_and_estimator_resets(firmware):
@@ -196,8 +254,9 @@ def test_a_few_lost_gyro_samples_do_not_end_a_flight(firmware, hz, flies_on):
 
 
 @pytest.mark.parametrize("without", [(), ("setpoint_config.h",)], ids=["newer", "older"])
-def test_it_compiles_under_the_firmwares_flags(tmp_path, without):
-    codegen.export(raptor(), tmp_path, firmware="px4", policy_hz=100)
+@pytest.mark.parametrize("policy", [raptor, rate_policy])
+def test_it_compiles_under_the_firmwares_flags_but_not_without_external_modes(tmp_path, policy, without):
+    codegen.export(policy(), tmp_path, firmware="px4", policy_hz=100)
     name, compiler = next(iter(CXX_COMPILERS.items()))
     flags = FIRMWARE["px4"].split()
     if has("arm-none-eabi-gcc"):
@@ -206,3 +265,5 @@ def test_it_compiles_under_the_firmwares_flags(tmp_path, without):
         flags.remove("-nostdinc++")
     includes = [stand_in(tmp_path / SOURCE, "px4.h", without), f"-I{tmp_path}"]
     compiler.run([*suited(flags, name), *includes, "-c", tmp_path / SOURCE], tmp_path)
+    with pytest.raises(codegen.CodegenError, match="leaves external modes out"):
+        compiler.run(["-DCONSTRAINED_FLASH", *includes, "-E", tmp_path / SOURCE], tmp_path)

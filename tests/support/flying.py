@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 import shutil
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -13,7 +14,7 @@ from rotorpy.vehicles.crazyflie_params import quad_params
 from rotorpy.vehicles.multirotor import Multirotor, quat_dot
 
 import codegen
-from codegen.model import Policy
+from codegen.model import Dense, Policy
 from codegen.options import Precision
 from tests.support.builds import CC
 from tests.support.policies import ROOT, raptor
@@ -40,6 +41,22 @@ const float *observation(void) { return flight.observation; }
 def quadrotor_policy(observation, actor):
     meta = json.dumps({"environment": {"observation": observation}})
     return Policy(actor, meta=meta, control_hz=100, action_meaning="rotor_speeds")
+
+
+def rate_policy(*terms):
+    """A linear controller that commands thrust and rates. Each term is its name and its gains."""
+    position, rotation, velocity = np.zeros((4, 3)), np.zeros((4, 9)), np.zeros((4, 3))
+    position[[0, 1, 2], [2, 1, 0]] = -0.6, 0.13, -0.13
+    velocity[[0, 1, 2], [2, 1, 0]] = -0.4, 0.13, -0.13
+    rotation[[1, 2, 3], [5, 2, 3]] = 0.7, -0.7, -0.7
+    terms = terms or (
+        ("Position", position),
+        ("OrientationRotationMatrix", rotation),
+        ("LinearVelocity", velocity),
+    )
+    names, gains = zip(*terms, strict=True)
+    policy = quadrotor_policy(".".join(names), Dense(np.hstack(gains), np.zeros(4)))
+    return replace(policy, action_meaning="thrust_rates")
 
 
 def floats(*parts):

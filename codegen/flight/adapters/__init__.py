@@ -9,5 +9,6 @@ class Firmware(StrEnum):
     GENERIC = "generic"
     CRAZYFLIE = "crazyflie"
     PX4 = "px4"
+    BETAFLIGHT = "betaflight"
     ARDUINO = "arduino"
     CMAKE = "cmake"

@@ -13,4 +13,5 @@ _FILES = {
 def adapt(request: Request) -> Adapter:
     request.refuse_names("arduino binary print stream serial input output loop setup")
     flight, notes = optional_flight(request)
-    return Adapter(flight, request.rendered(_FILES, flight), header_folder="src", notes=notes)
+    files = _FILES | (request.user_file(flight, "src/") if flight else {})
+    return Adapter(flight, request.rendered(files, flight), header_folder="src", notes=notes)

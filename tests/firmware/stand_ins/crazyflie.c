@@ -30,6 +30,20 @@ void controllerPid(control_t *out, const setpoint_t *wanted, const sensorData_t 
     pid_integral = thrust == 0.0f ? 0 : pid_integral + 1;
 }
 
+static int16_t rate_outputs[3];
+
+void attitudeControllerCorrectRatePID(float roll, float pitch, float yaw, float to_roll, float to_pitch, float to_yaw)
+{
+    rate_outputs[0] = 40 * (to_roll - roll);
+    rate_outputs[1] = 40 * (to_pitch - pitch);
+    rate_outputs[2] = 30 * (to_yaw - yaw);
+}
+
+void attitudeControllerGetActuatorOutput(int16_t *roll, int16_t *pitch, int16_t *yaw)
+{
+    *roll = rate_outputs[0], *pitch = rate_outputs[1], *yaw = rate_outputs[2];
+}
+
 void powerDistribution(const control_t *in, motors_thrust_uncapped_t *out)
 {
     static const float rolls[4] = {-0.5f, -0.5f, 0.5f, 0.5f}, pitches[4] = {0.5f, -0.5f, -0.5f, 0.5f}, yaws[4] = {1, -1, 1, -1};

@@ -9,6 +9,7 @@
 #define THRUST_MAX 0.12f
 #endif
 #define THRUST_MIN 0.0128176f
+#define ATTITUDE_RATE 500
 #define RATE_DO_EXECUTE(hz, step) ((step) % (1000 / (hz)) == 0)
 
 typedef uint32_t stabilizerStep_t;
@@ -19,12 +20,13 @@ typedef enum { modeDisable, modeAbs, modeVelocity } stab_mode_t;
 typedef struct { vector_t gyro; } sensorData_t;
 typedef struct { vector_t position, velocity; quaternion_t attitudeQuaternion; attitude_t attitude; } state_t;
 typedef struct {
-    vector_t position, velocity, acceleration;
+    vector_t position, velocity;
     attitude_t attitude;
     quaternion_t attitudeQuaternion;
     float thrust;
     struct { stab_mode_t x, y, z, yaw, quat; } mode;
     bool velocity_body;
+    vector_t acceleration;
 } setpoint_t;
 typedef struct {
     union {
@@ -42,6 +44,8 @@ void controllerOutOfTree(control_t *, const setpoint_t *, const sensorData_t *, 
 void controllerPidInit(void);
 bool controllerPidTest(void);
 void controllerPid(control_t *, const setpoint_t *, const sensorData_t *, const state_t *, stabilizerStep_t);
+void attitudeControllerCorrectRatePID(float, float, float, float, float, float);
+void attitudeControllerGetActuatorOutput(int16_t *roll, int16_t *pitch, int16_t *yaw);
 uint64_t usecTimestamp(void);
 void consolePrintf(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define DEBUG_PRINT consolePrintf

@@ -12,9 +12,9 @@ struct {
 	float rotors[4][3], rotor_count, thrust_model;
 	float armed, selected, failsafe, landed, resets, position_valid;
 	float sends_rates, sends_attitude, sends_position, sends_setpoint;
-	float reversible, dshot_3d, microseconds_per_call;
+	float reversible, dshot_3d, microseconds_per_call, hover_parameter, hover_estimate, claim_delay, acceleration;
 } inputs;
-struct { float motors[12], thrust, published, can_run, claimed; } outputs;
+struct { float motors[12], thrust, published, can_run, claimed, rates[4]; } outputs;
 void tick(uint32_t microseconds);
 }
 
@@ -53,6 +53,11 @@ int param_get(const char *name, float *value)
 		return PX4_OK;
 	}
 
+	if (strcmp(name, "MPC_THR_HOVER") == 0) {
+		*value = inputs.hover_parameter;
+		return PX4_OK;
+	}
+
 	*value = inputs.thrust_model;
 	return strcmp(name, "THR_MDL_FAC");
 }
@@ -86,18 +91,30 @@ static void estimate()
 		auto &s = send<trajectory_setpoint_s>();
 		memcpy(s.position, inputs.setpoint, sizeof s.position);
 		memcpy(s.velocity, inputs.setpoint + 3, sizeof s.velocity);
+		s.acceleration[0] = s.acceleration[1] = s.acceleration[2] = inputs.acceleration;
 		s.yaw = inputs.setpoint[6];
 	}
 
+	auto &hover = send<hover_thrust_estimate_s>();
+	hover.hover_thrust = inputs.hover_estimate, hover.valid = inputs.hover_estimate > 0;
 	send<vehicle_land_detected_s>().landed = inputs.landed;
 }
 
 static void command()
 {
 	auto &status = send<vehicle_status_s>();
+	status.armed_time = !inputs.armed ? 0 : status.armed_time ? status.armed_time : now;
 	status.arming_state = inputs.armed ? 2 : 1;
 	status.nav_state_user_intention = inputs.selected ? EXTERNAL_MODE : POSITION_MODE;
 	status.nav_state = inputs.selected && !inputs.failsafe ? EXTERNAL_MODE : POSITION_MODE;
+
+	// An external mode runs on all of PX4's controllers until its claim has been seen.
+	const auto &claim = Topic<setpoint_config_s>::message;
+	outputs.claimed = status.nav_state == EXTERNAL_MODE && claim.source_id == EXTERNAL_MODE && claim.should_apply
+			  && now >= claim.timestamp + (hrt_abstime)inputs.claim_delay;
+	auto &mode = send<vehicle_control_mode_s>();
+	mode.flag_control_attitude_enabled = !outputs.claimed;
+	mode.flag_control_allocation_enabled = mode.flag_control_rates_enabled = !outputs.claimed || claim.type == 5;
 
 	auto &request = Topic<register_ext_component_request_s>::message;
 
@@ -124,16 +141,13 @@ void tick(uint32_t microseconds)
 	}
 
 	memcpy(outputs.motors, Topic<actuator_motors_s>::message.control, sizeof outputs.motors);
-	outputs.published = Topic<actuator_motors_s>::message.timestamp == now;
+	const auto &rates = Topic<vehicle_rates_setpoint_s>::message;
+	outputs.rates[0] = rates.roll, outputs.rates[1] = rates.pitch, outputs.rates[2] = rates.yaw, outputs.rates[3] = rates.thrust_body[2];
+	outputs.published = Topic<actuator_motors_s>::message.timestamp == now || rates.timestamp == now;
 	outputs.thrust = -Topic<vehicle_thrust_setpoint_s>::message.xyz[2];
 	const auto &reply = Topic<arming_check_reply_s>::message;
 
 	if (reply.registration_id == ARMING_CHECK && reply.request_id == Topic<arming_check_request_s>::message.request_id) {
 		outputs.can_run = reply.can_arm_and_run;
 	}
-
-	const auto &before = Topic<vehicle_control_mode_s>::message;
-	const auto &after = Topic<setpoint_config_s>::message;
-	outputs.claimed = (before.source_id == EXTERNAL_MODE && !before.flag_control_allocation_enabled)
-			  || (after.source_id == EXTERNAL_MODE && after.type == 1 && after.should_apply);
 }

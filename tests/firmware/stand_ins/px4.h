@@ -29,10 +29,11 @@ struct vehicle_local_position_s : Stamped {
 	bool xy_valid, z_valid, v_xy_valid, v_z_valid;
 	uint8_t xy_reset_counter, z_reset_counter;
 };
-struct trajectory_setpoint_s : Stamped { float position[3], velocity[3], yaw; };
+struct trajectory_setpoint_s : Stamped { float position[3], velocity[3], acceleration[3], yaw; };
 struct vehicle_land_detected_s : Stamped { bool landed; };
 struct vehicle_status_s : Stamped {
 	static constexpr uint8_t ARMING_STATE_ARMED = 2;
+	uint64_t armed_time;
 	uint8_t arming_state, nav_state, nav_state_user_intention;
 };
 struct register_ext_component_request_s : Stamped {
@@ -48,9 +49,14 @@ struct arming_check_reply_s : Stamped {
 	uint8_t request_id, registration_id;
 	bool can_arm_and_run, mode_req_angular_velocity, mode_req_attitude, mode_req_local_alt, mode_req_local_position;
 };
-struct vehicle_control_mode_s : Stamped { bool flag_control_allocation_enabled; uint8_t source_id; };
+struct vehicle_control_mode_s : Stamped {
+	bool flag_control_allocation_enabled, flag_control_rates_enabled, flag_control_attitude_enabled, flag_control_manual_enabled;
+	uint8_t source_id;
+};
+struct hover_thrust_estimate_s : Stamped { float hover_thrust; bool valid; };
+struct vehicle_rates_setpoint_s : Stamped { float roll, pitch, yaw, thrust_body[3]; };
 struct setpoint_config_s : Stamped {
-	static constexpr uint16_t TYPE_DIRECT_ACTUATORS = 1;
+	static constexpr uint16_t TYPE_DIRECT_ACTUATORS = 1, TYPE_RATES = 5;
 	uint16_t type;
 	uint8_t source_id;
 	bool should_apply;
