@@ -6,7 +6,7 @@ from codegen.errors import CodegenError
 from codegen.lowering.program import Program
 from codegen.targets import Board, Family
 
-# For one multiply-add in a wide layer, on floats and on integers, as `codegen bench` models them. No layer
+# For one multiply-add in a wide layer, on 32-bit and on narrower weights, as `bench` models it. No layer
 # is cheaper, so only a policy that cannot fit is refused; each adapter times the real step at boot.
 _LEAST_CYCLES = {Family.DSP: (2.3, 1.2), Family.DUAL_ISSUE: (1.1, 0.6)}
 
@@ -23,7 +23,7 @@ class Budget(NamedTuple):
     def least_step_us(self, program: Program, multiply_adds: int) -> float:
         flash = self.board.flash
         uncached_lines = max(program.constant_bytes / flash.line_bytes - flash.data_lines, 0)
-        each = _LEAST_CYCLES[self.board.target.family][program.uses_integers]
+        each = _LEAST_CYCLES[self.board.target.family][program.weight_bits < 32]
         return 1e6 * (each * multiply_adds + flash.wait_cycles * uncached_lines) / self.board.clock_hz
 
     def require(self, program: Program, multiply_adds: int) -> None:
@@ -34,7 +34,7 @@ class Budget(NamedTuple):
         )
         excesses = [f"{need:,.0f} {what} ({most:,.0f} are free)" for need, most, what in needs if need > most]
         if excesses:
-            narrower = "" if program.uses_integers else ", or try `precision='int16'`"
+            narrower = "" if program.weight_bits < 32 else ", or try `precision='int16'`"
             raise CodegenError(
                 f"the policy does not fit {self.owner}: on an {self.board.chip} it needs at least"
                 f" {' and '.join(excesses)}; train a smaller network{narrower}"
