@@ -6,6 +6,7 @@ residual once its own past has predicted it is new, and no command can have answ
 minimises that: it is the prediction-error method, with an autoregression for the disturbances.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -98,14 +99,9 @@ class _Problem:
         self.speeds = lru_cache(3)(self._speeds)
         gyro, accel = _filtered(flight.gyro, [0.5, 0.5]), _filtered(flight.accel, [0.5, 0.5])
         self.measured = np.column_stack([accel[:, 2], _filtered(flight.gyro, [HZ, -HZ])])
-        # Rotors drag sideways, so the sideways acceleration measures the airspeed. That adds lift, and tilts.
-        sideways = smoothed(accel[:, :2], 0.2)
-        airspeed_squared = (sideways**2).sum(1)
-        # The last second's vertical acceleration stands for the rate of climb, which takes lift away.
-        surplus = (accel[:, 2] - accel[self.used, 2].mean()) * self.used
-        climb = _filtered(surplus, np.exp(-np.arange(3 * HZ) / HZ))
+        sideways = smoothed(accel[:, :2], 0.2)  # it measures the airspeed, since rotors drag
         p, q, r = gyro.T
-        self.others = [[climb, airspeed_squared], [p, q * r, sideways[:, 1]], [q, r * p, sideways[:, 0]], [r]]
+        self.others = [_airflow(gyro, accel, sideways, self.used), [p, q * r, sideways[:, 1]], [q, r * p, sideways[:, 0]], [r]]
         self.whitening, self.weights = [np.ones(1)] * len(AXES), np.ones((len(self.rows), len(AXES)))
 
     @property
@@ -140,7 +136,7 @@ class _Problem:
         idle = means / _IDLE_THRUST
         slopes = regress(0, powers, idle)
         if slopes[1] < 0:  # a curve that bends down is a sagging battery's, and extrapolates badly
-            slopes = regress(0, powers, np.array([idle, [0, 1e6, 0, 0, 0]]))
+            slopes = regress(0, powers, np.array([idle, 1e6 * np.eye(len(idle))[1]]))
         curve = np.array([means[-1] - means[:-1] @ slopes, *slopes[:2]])
 
         thrusts = np.polyval(curve[::-1], speeds) / 4
@@ -177,6 +173,28 @@ class _Problem:
 
         rotors = self.commands[:-1].T.tolist()
         return np.array([list(accumulate(commands, step, initial=commands[0])) for commands in rotors]).T
+
+
+def _airflow(gyro: Array, accel: Array, sideways: Array, rows: Array) -> list[Array]:
+    """What changes the lift besides the motors. Each is 0 in a hover in still air.
+
+    Air passes through the rotors in a climb, and when they tilt into the airspeed. Air across them adds lift.
+    """
+    up = _up(gyro, accel)
+    rising = (accel * up).sum(1)
+    climb = _filtered((rising - rising[rows].mean()) * rows, np.exp(-np.arange(3 * HZ) / HZ))
+    return [climb, (sideways * up[:, :2]).sum(1), (sideways**2).sum(1)]
+
+
+def _up(gyro: Array, accel: Array) -> Array:
+    """In the body's axes. It turns with the gyro, and over two seconds it leans towards the accelerometer."""
+    (x, y, z), result = (0.0, 0.0, 1.0), np.zeros_like(gyro)
+    for row, (turn, pull) in enumerate(zip(gyro / HZ, accel / (2 * HZ * GRAVITY), strict=True)):
+        (p, q, r), (a, b, c) = turn.tolist(), pull.tolist()
+        x, y, z = x + y * r - z * q + a, y + z * p - x * r + b, z + x * q - y * p + c
+        length = math.hypot(x, y, z)
+        result[row] = x, y, z = x / length, y / length, z / length
+    return result
 
 
 def _filtered(values: Array, taps: Array | list[float]) -> Array:
