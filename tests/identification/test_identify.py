@@ -66,10 +66,16 @@ def test_logs_add_up_and_the_other_spin_is_found(tmp_path):
     assert misses(airframe) == {"yaw": pytest.approx(2, abs=0.15)}
 
 
+@pytest.mark.parametrize("spin", [1, -1])
+def test_with_a_quiet_yaw_the_controller_gives_the_spin_away(tmp_path, spin):
+    log = save(tmp_path / "log.csv", fly(replace(TRUTH, spin=spin), 2, 15, (1, 1, 1, 0)))
+    assert trainer.identify(log, **SIZE).aircraft.airframe.rotor_directions[0] == -spin
+
+
 def test_a_quiet_axis_falls_back_on_the_estimate_and_says_so(tmp_path):
     rows = flown((1, 1, 1, 0))
     result = trainer.identify(save(tmp_path / "log.csv", rows), **SIZE)
-    assert result.assumed == ("yaw, since it hardly moved",) and "ASSUMED" in result.text
+    assert result.assumed == ("yaw, since it hardly moved",) and "assumed from the size" in result.text
     assert result.aircraft.airframe.torque_constant == pytest.approx(0.12 * TRUTH.arm, 1e-3)
     assert result.aircraft.uncertainty.torque_constant == 0.4
     assert set(misses(result.aircraft.airframe)) <= {"yaw"}

@@ -67,7 +67,8 @@ def identify(
     moved = evidence.moved_axes(whole)
     fitted = fit.fit(whole, moved, advance)
     axes = evidence.judged(fitted, moved)
-    values = findings.findings_of(fitted, axes, mass, arm_length, spin)
+    values = findings.findings_of(fitted, axes, mass, arm_length)
+    values.append(findings.spin_of(whole, fitted, axes[3], spin))
     shares = findings.uncertainty_of(fitted, axes)
     with at("the fitted aircraft is not plausible"):
         aircraft = findings.aircraft_of(values, shares)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model.airframe import GRAVITY
+from codegen.model.airframe import CRAZYFLIE, GRAVITY
 from trainer.arrays import Array
 from trainer.identification.fit import AXES, LONGEST_DELAY, LONGEST_LAG, Fit
 from trainer.identification.flight import HZ, Flight, smoothed
@@ -22,11 +22,13 @@ _LEAST_MOTION = 2  # seconds spent beyond these, in m/s^2 and rad/s:
 _BRISK = np.array([0.7, 0.2, 0.2, 0.2])
 _LEAST_R2 = np.array([0.8, 0.5, 0.5, 0.5])
 _LARGEST_ERROR = 0.15  # of a gain, as a share of it
+_LARGEST_LAG_ERROR = 0.25
 
 
 @dataclass(frozen=True)
 class Axis:
     name: str
+    moved: bool
     held_out_r2: float
     doubt: str  # why it was not measured, or nothing
 
@@ -59,7 +61,7 @@ def judged(fit: Fit, moved: Array) -> list[Axis]:
             doubt = f"the motors explain only {max(shares[index], 0):.0%} of its motion"
         elif not errors[index] <= _LARGEST_ERROR:
             doubt = f"parts of the flight disagree about it by {errors[index]:.0%}"
-        axes.append(Axis(name, float(held_out[index]), doubt))
+        axes.append(Axis(name, bool(moved[index]), float(held_out[index]), doubt))
     check = "check the order of the motors and the directions of the axes"
     _require_enough([axis.name for axis in axes if axis.doubt], f". If you did, {check}")
     for axis, gain in zip(axes[1:3], fit.model.gains, strict=False):
@@ -67,7 +69,19 @@ def judged(fit: Fit, moved: Array) -> list[Axis]:
             raise CodegenError(f"in {axis.name} it turns against its motors; {check}")
     if fit.model.lags.max() > 0.99 * LONGEST_LAG or not -0.01 < fit.model.delay < 0.99 * LONGEST_DELAY:
         raise CodegenError("its motors and its gyro are out of step; log them on one clock, in seconds")
+    if fit.error(lambda model: model.lags).max() > _LARGEST_LAG_ERROR:
+        raise CodegenError("the flight is too smooth to show the motors' lag; move the sticks in sharp steps")
     return axes
+
+
+def yaw_feedback(flight: Flight) -> float:
+    """How the yaw command goes with the yaw rate, were the front right rotor to spin counterclockwise.
+
+    A controller that holds a heading works against the rate, so with the true spin this is negative.
+    """
+    both = np.column_stack([flight.commands @ CRAZYFLIE.rotor_directions, flight.gyro[:, 2]])
+    command, rate = _swings(both, flight.free, 0.04)[flight.free].T
+    return float(command @ rate / (np.linalg.norm(command) * np.linalg.norm(rate) + 1e-12))
 
 
 def _require_enough(quiet: list[str], afterword: str) -> None:

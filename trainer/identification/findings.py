@@ -9,11 +9,14 @@ from codegen.errors import CodegenError
 from codegen.flight.aircraft import Aircraft, Uncertainty, estimated
 from codegen.model.airframe import GRAVITY, Airframe
 from trainer.arrays import Array
-from trainer.identification.evidence import MANOEUVRES, Axis
+from trainer.identification.evidence import MANOEUVRES, Axis, yaw_feedback
 from trainer.identification.fit import Fit
+from trainer.identification.flight import Flight
 
 _SHORTEST_LAG = 0.01  # that an airframe file takes
 _MODEL_ERROR = 0.1  # what the model leaves out, such as a sagging battery, does not show in a standard error
+_SURE_SIGN = 0.25  # a standard error, as a share
+_SURE_FEEDBACK = 0.4  # a correlation
 _INERTIA_FACTOR = 4  # no quadrotor is further than this from the estimate
 
 
@@ -34,7 +37,7 @@ def aircraft_of(findings: list[Finding], uncertainty: list[Finding]) -> Aircraft
     return estimated({"name": "identified"} | measured, shares)
 
 
-def findings_of(fit: Fit, axes: list[Axis], mass: float, arm_length: float, spin: int) -> list[Finding]:
+def findings_of(fit: Fit, axes: list[Axis], mass: float, arm_length: float) -> list[Finding]:
     rough, model, yaw = rough_airframe(mass, arm_length), fit.model, axes[3]
     inertia = _inertia(fit, axes, rough)
     curve = model.curve * mass / 4
@@ -47,8 +50,10 @@ def findings_of(fit: Fit, axes: list[Axis], mass: float, arm_length: float, spin
     lags = "s, rising and falling. Measured."
     if model.lags.min() < _SHORTEST_LAG:
         lags += f" Raised from {model.lags.min():.4f} to the shortest that training takes."
+    spread = float(fit.error(lambda each: np.array(each.delay))) * abs(model.delay)
     delay = (
-        "s. Measured from the motors' command to the gyro. Add the delay of your position estimate, if any."
+        f"s. Measured from the motors' command to the gyro, with a standard error of {spread:.4f}. Add"
+        " the delay of your position estimate, if it has one."
     )
     about = " ".join(f"{axis.name.capitalize()}: {_origin(axis)}." for axis in axes[1:3])
     torque = rough.torque_constant if yaw.doubt else abs(model.gains[2]) * inertia[2] / mass
@@ -61,7 +66,6 @@ def findings_of(fit: Fit, axes: list[Axis], mass: float, arm_length: float, spin
         Finding("latency", round(max(float(model.delay), 0.0), 4), delay),
         Finding("inertia", _rounded(inertia), f"kg m^2. {about} Yaw: assumed from those two."),
         Finding("torque_constant", _rounded(torque), f"N m of yaw for each N: {_origin(yaw)}{ratio}."),
-        _spin(fit, yaw, spin),
     ]
 
 
@@ -102,16 +106,18 @@ def _inertia(fit: Fit, axes: list[Axis], rough: Airframe) -> Array:
     return inertia
 
 
-def _spin(fit: Fit, yaw: Axis, configured: int) -> Finding:
-    if not yaw.doubt:
+def spin_of(flight: Flight, fit: Fit, yaw: Axis, configured: int) -> Finding:
+    """A sign takes less evidence than a size, so even a doubtful yaw may give it."""
+    if yaw.moved and fit.error(lambda model: model.gains)[2] < _SURE_SIGN:
         sign, origin = fit.model.gains[2], "Measured."
     elif configured:
-        sign, origin = configured, "Assumed from the log's settings."
+        sign, origin = configured, "Taken from the log's settings."
+    elif not yaw.moved and abs(feedback := yaw_feedback(flight)) > _SURE_FEEDBACK:
+        sign, origin = -feedback, "Inferred from the rotors that the stock controller used to stop a turn."
     else:
         sign, origin = 1, "ASSUMED: look at the rotor, since a policy with the wrong spin cannot fly."
-    return Finding(
-        "front_right_spins", "counterclockwise" if sign > 0 else "clockwise", f"From above. {origin}"
-    )
+    spin = "counterclockwise" if sign > 0 else "clockwise"
+    return Finding("front_right_spins", spin, f"From above. {origin}")
 
 
 def _origin(axis: Axis) -> str:

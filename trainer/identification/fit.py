@@ -101,7 +101,12 @@ class _Problem:
         self.measured = np.column_stack([accel[:, 2], _filtered(flight.gyro, [HZ, -HZ])])
         sideways = smoothed(accel[:, :2], 0.2)  # it measures the airspeed, since rotors drag
         p, q, r = gyro.T
-        self.others = [_airflow(gyro, accel, sideways, self.used), [p, q * r, sideways[:, 1]], [q, r * p, sideways[:, 0]], [r]]
+        self.others = [
+            _airflow(gyro, accel, sideways, self.used),
+            [p, q * r, sideways[:, 1]],
+            [q, r * p, sideways[:, 0]],
+            [r],
+        ]
         self.whitening, self.weights = [np.ones(1)] * len(AXES), np.ones((len(self.rows), len(AXES)))
 
     @property
