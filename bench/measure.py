@@ -27,7 +27,7 @@ def gcc(target: Target, *link_flags: str) -> Compiler:
 def measure(policy: Policy, header: str, target: Target, compiler: Compiler, flags: str) -> Figures:
     sizes, observations = (policy.input_size, policy.output_size), policy.example.observations
     with compiled({"policy.h": header}, sizes, target, compiler, flags.split(), checks=False) as core:
-        core.is_wary = False  # that is verify's job, and slow
+        core.is_watching = False  # that is verify's job, and slow
         error = float(np.abs(core.run(observations) - policy.run(observations)).max())
         cycles = count_cycles(core, target.core, observations[0, 0])
         stalled = cycles.core + cycles.stalls

@@ -46,6 +46,7 @@ def export(
     force: bool = False,
     firmware: str | None = None,
     allow_unfinished: bool = False,
+    allow_unflown: bool = False,
     observation: str | None = None,
     action: str | None = None,
     policy_hz: float | None = None,
@@ -82,6 +83,8 @@ def export(
         lowered = lower(policy, target_named(target), precision, tolerance)
         if adapter.budget:
             adapter.budget.require(lowered.program, policy.parameter_count)
+        if adapter.flight and not allow_unflown:
+            adapter.flight.preflight.require_passed()
         facts = {"Target": target_named(target).name, "Precision": precision, "Error": lowered.accuracy}
         headers = c_files(policy, lowered.program, name, split=split, facts=facts)
         if format == Format.CPP:

@@ -181,6 +181,7 @@ def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
         "target": random.choice(list(TARGETS)),
         "precision": random.choice(list(Precision)),
         "firmware": firmware,
+        "allow_unflown": True,
         "split": random.random() < 0.3,
     }
     note(f"{source} {stored} {options}")

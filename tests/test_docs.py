@@ -24,7 +24,11 @@ BRIEFLY = """set -e
 pip() { :; }
 pytest() { :; }
 codegen() {
-    case "$1" in train) set -- "$@" --steps 2000 ;; evaluate) set -- "$@" --episodes 4 ;; esac
+    case "$1" in
+        train) set -- "$@" --steps 2000 ;;
+        evaluate) set -- "$@" --episodes 4 ;;
+        export) set -- "$@" --allow-unflown ;;
+    esac
     "$PYTHON" -m codegen "$@"
 }
 """

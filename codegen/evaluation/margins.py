@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from codegen.evaluation.episodes import Episodes, mean
+from codegen.evaluation.recording import Episodes, mean
 from codegen.model.arrays import Floats
 
 FLIGHTS = 40  # at each level

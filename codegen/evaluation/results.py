@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from codegen.evaluation.episodes import Episodes, Summary
 from codegen.evaluation.margins import Margin
+from codegen.evaluation.recording import Episodes, Summary
 
 # Each threshold, and the figure that it bounds.
 THRESHOLDS = {

@@ -1,10 +1,13 @@
 """The flight layer: the C that stands between an aircraft and its policy."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
 from codegen.errors import CodegenError
+from codegen.flight.preflight import Preflight, preflight
+from codegen.flight.reference import MOST_RATE, MOST_TILT
 from codegen.model import Activation, Airframe, Policy
 from codegen.model.airframe import ROTORS
 from codegen.model.arrays import Floats
@@ -14,12 +17,15 @@ from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
 
 FASTEST_LOOP_HZ = 1_000_000  # rates are counted in thousandths of a hertz, in 32 bits
-MOST_TILT, MOST_RATE = 1.57, 20.0  # the envelope, in rad and rad/s
 
 
 @dataclass(frozen=True)
 class Flight(Interface):
     policy: Policy
+
+    @cached_property
+    def preflight(self) -> Preflight:
+        return preflight(self, self.policy)
 
     def header(self, name: str) -> dict[str, str]:
         values = {"flight": self, "policy": self.policy, "fastest_loop": FASTEST_LOOP_HZ, **naming(name)}
@@ -58,5 +64,5 @@ def _check_action_range(policy: Policy) -> None:
         if not np.allclose([low, high], [-1, 1], atol=1e-3):
             raise CodegenError(
                 f"this policy's action {index} runs from {low:g} to {high:g}, but the flight layer takes"
-                " each from -1 to 1; train it with that action range, and give its units in `action`"
+                " each from -1 to 1; if its simulator clamped it to that range, say so with `action_clip`"
             )

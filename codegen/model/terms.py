@@ -18,13 +18,16 @@ from codegen.errors import CodegenError
 
 Array = NDArray[Any]  # NumPy's, or CuPy's on a GPU
 
+# Of a state estimate. A quaternion's is half that of a rotation matrix's entries.
+STANDARD_NOISE = {"position": 0.005, "velocity": 0.03, "quaternion": 0.0025, "rates": 0.1}
+
 
 @dataclass(frozen=True)
 class ErrorLimits:
     """The largest errors that a policy is shown. A longer one is shortened, and keeps its direction."""
 
     position: float = 0.5
-    velocity: float = 1.5
+    velocity: float = 1.4
     yaw: float = 0.75
 
     def __post_init__(self) -> None:

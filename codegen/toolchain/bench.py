@@ -65,7 +65,7 @@ def bench(policy: Policy, program: Program, target: Target, board: Board | None 
     sizes = policy.input_size, policy.output_size
     with compiled(c_files(policy, program, "policy"), sizes, target, checks=False) as runner:
         if target.core:
-            cast("Emulator", runner).is_wary = False  # that is slow, and verify's job
+            cast("Emulator", runner).is_watching = False  # that is slow, and verify's job
         version = runner.compiler.version
         error = float(np.abs(runner.run(observations) - policy.run(observations)).max())
         if target.core is None:

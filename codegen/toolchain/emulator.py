@@ -79,7 +79,7 @@ class Visit(NamedTuple):
 
 
 class Emulator(Runner):
-    """While it `is_wary`, it watches for unaligned accesses and for endless loops.
+    """While it `is_watching`, it watches for unaligned accesses and for endless loops.
 
     That is slow, and neither depends on the data, so it stops after one whole step.
     """
@@ -104,7 +104,7 @@ class Emulator(Runner):
         self.cpu.mem_write(_STACK, _PAINT * _REGION)
         self._load()
         self._instructions: dict[int, Instruction] = {}
-        self.is_wary = True
+        self.is_watching = True
 
     def _load(self) -> None:
         with self.image.open("rb") as stream:
@@ -145,14 +145,14 @@ class Emulator(Runner):
         self.cpu.mem_write(source, observation.astype("<f4").tobytes())
         with self._alignment_checked():
             status = Status(self._call(entry, source, target))
-        self.is_wary &= entry != "step" or status is not Status.OK
+        self.is_watching &= entry != "step" or status is not Status.OK
         return Answer(status, np.frombuffer(self.cpu.mem_read(target, 4 * self._outputs), "<f4"))
 
     def _alignment_checked(self) -> AbstractContextManager[None]:
         accesses = unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE
         # Like the real one, Unicorn's Armv6-M core faults on any unaligned access by itself.
         faults = self._architecture.thumb and not self._core.loads_unaligned
-        return self._watched(accesses, self._check) if self.is_wary and not faults else nullcontext()
+        return self._watched(accesses, self._check) if self.is_watching and not faults else nullcontext()
 
     def _call(self, entry: str, *arguments: int) -> int:
         machine = self._architecture
@@ -161,7 +161,7 @@ class Emulator(Runner):
         for register, value in zip(machine.arguments, arguments, strict=False):
             self.cpu.reg_write(register, value)
         try:
-            most = _MOST_INSTRUCTIONS if self.is_wary else 0
+            most = _MOST_INSTRUCTIONS if self.is_watching else 0
             self.cpu.emu_start(self.symbols[entry] | machine.thumb, _RETURN, count=most)
         except UcError as error:
             raise CodegenError(

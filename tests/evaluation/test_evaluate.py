@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import codegen
+from codegen.cli.options import Meaning
+from codegen.cli.scenarios import Trial, scenario_for
 from codegen.evaluation.controllers import Library
-from codegen.evaluation.episodes import run_episodes
+from codegen.evaluation.recording import run_episodes
 from codegen.lowering import lower
 from codegen.model import Dense, Policy
 from codegen.model.airframe import CRAZYFLIE
+from codegen.model.training import Conditions
 from tests.support.builds import CORE
 from tests.support.command import codegen_command
 from tests.support.policies import Seeded, raptor, with_every_layer
@@ -29,7 +32,17 @@ def evaluate(folder, policy, *options):
 def test_raptor_scores_as_it_does_in_l2f_and_the_report_stands_alone(tmp_path):
     """In l2f: 96% succeed and end 0.053 m away; 10 ms of delay is fatal; standard noise jitters by 0.116."""
     done = evaluate(
-        tmp_path, raptor(), "--env", "quadrotor", "--json", "--episodes", 400, "--min-success", 0.9
+        tmp_path,
+        raptor(),
+        "--env",
+        "quadrotor",
+        "--json",
+        "--episodes",
+        400,
+        "--noise",
+        0,
+        "--min-success",
+        0.9,
     )
     result = json.loads(done.stdout)
     assert done.returncode == 0 and result["passed"]
@@ -43,6 +56,23 @@ def test_raptor_scores_as_it_does_in_l2f_and_the_report_stands_alone(tmp_path):
     page = (tmp_path / result["report"]).read_text()
     assert page.count("<svg") == 8 and "Motor commands" in page and "Margins" in page
     assert not re.search(r"<script|<link|src=|href=|url\(|@import|\bnan\b", page)
+
+
+def test_flights_are_as_in_training_unless_an_option_says_otherwise():
+    def drawn(policy, **options):
+        with scenario_for(policy, Trial("quadrotor", 200, **options), Meaning(), False).episodes() as drones:
+            return drones.state
+
+    trained = replace(raptor(), conditions=Conditions("track", noise=2, delay=0.02, randomisation=1))
+    foreign, own, fixed = drawn(raptor()), drawn(trained), drawn(trained, delay=0.01, randomisation=0)
+    assert (foreign.noise == 1).all() and (foreign.response == 1).all() and not foreign.delay.any()
+    assert (
+        own.noise.max() > 2
+        and np.ptp(own.delay) > 1.8
+        and np.ptp(own.response[0]) > 0.2
+        and own.path_peak.any()
+    )
+    assert (fixed.noise == 2).all() and (fixed.delay == 1).all() and (fixed.response == 1).all()
 
 
 def test_the_checkpoints_airframe_is_flown_and_a_missed_threshold_fails(tmp_path):

@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from tests.support.policies import Seeded, checkpoint, raptor, raptor_shaped
 MEANING = {"observation": RAPTOR_OBSERVATION, "action": "rotor_speeds", "policy_hz": 100}
 X500 = replace(CRAZYFLIE, name="x500", mass=2.0, rotor_positions=6 * CRAZYFLIE.rotor_positions)
 PENDULUM = Policy(Seeded().chain(3, (8, "TANH"), (1, "TANH")))
+export = partial(codegen.export, allow_unflown=True)  # these weights are random
 
 
 def small(observation="Position", **fields):
@@ -33,7 +35,7 @@ def names(folder):
 def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, missing):
     given = {key: value for key, value in MEANING.items() if key != missing}
     with pytest.raises(codegen.CodegenError, match=f"give `{missing}` [^`]*$"):
-        codegen.export(raptor_shaped(), tmp_path, firmware="generic", **given)
+        export(raptor_shaped(), tmp_path, firmware="generic", **given)
     assert not names(tmp_path)
 
 
@@ -88,22 +90,20 @@ def test_it_asks_for_what_the_file_does_not_say_even_at_raptors_size(tmp_path, m
 )
 def test_refusals(tmp_path, policy, options, message):
     with pytest.raises(codegen.CodegenError, match=message):
-        codegen.export(policy, tmp_path, **{"firmware": "generic"} | options)
+        export(policy, tmp_path, **{"firmware": "generic"} | options)
     assert not names(tmp_path)
 
 
 def test_a_sigmoid_that_is_scaled_to_the_flight_layers_range_is_taken(tmp_path):
     policy = small(actor=Seeded().dense(3, 4, "SIGMOID"), action_scale=Rescale(np.full(4, 2), -np.ones(4)))
-    assert codegen.export(policy, tmp_path, firmware="generic").adapter.flight
+    assert export(policy, tmp_path, firmware="generic").adapter.flight
 
 
 @pytest.mark.parametrize("firmware", Firmware)
 def test_each_export_repeats_itself_and_names_the_airframe_as_text(tmp_path, firmware):
     policy = small(airframe=replace(CRAZYFLIE, name="mine */ `x`\n#error"))
-    first = {path: path.read_bytes() for path in codegen.export(policy, tmp_path, firmware=firmware).files}
-    assert first == {
-        path: path.read_bytes() for path in codegen.export(policy, tmp_path, firmware=firmware).files
-    }
+    first = {path: path.read_bytes() for path in export(policy, tmp_path, firmware=firmware).files}
+    assert first == {path: path.read_bytes() for path in export(policy, tmp_path, firmware=firmware).files}
     for path in (*tmp_path.rglob("policy_flight.h"), *tmp_path.glob("README.md")):
         assert "mine %2A/ %60x%60%0A#error, 0.0306 kg" in path.read_text()
 
@@ -122,29 +122,29 @@ def test_each_export_repeats_itself_and_names_the_airframe_as_text(tmp_path, fir
     ],
 )
 def test_only_raptors_like_get_a_tar_for_stock_px4_and_an_old_one_goes(tmp_path, policy, options):
-    codegen.export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
+    export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
     observations = Seeded().values(5, 1, 22)
     np.testing.assert_allclose(
         codegen.load(tmp_path / "policy.tar").run(observations), raptor_shaped().run(observations)
     )
-    result = codegen.export(policy, tmp_path, firmware="px4", **MEANING | options)
+    result = export(policy, tmp_path, firmware="px4", **MEANING | options)
     assert "policy.tar" not in names(tmp_path) and "policy.tar" in result.adapter.notes[0][1]
 
 
 @pytest.mark.parametrize("file", ["policy.tar", "README.md", "src/CMakeLists.txt"])
 def test_a_users_own_file_is_neither_replaced_nor_removed(tmp_path, file):
-    codegen.export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
+    export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
     (tmp_path / file).write_text("mine")
     with pytest.raises(codegen.CodegenError, match="not written by codegen"):
-        codegen.export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
-    codegen.export(PENDULUM, tmp_path)
+        export(raptor_shaped(), tmp_path, firmware="px4", **MEANING)
+    export(PENDULUM, tmp_path)
     assert (tmp_path / file).read_text() == "mine"
 
 
 def test_a_flight_layer_never_meets_another_policy(tmp_path):
-    codegen.export(small(), tmp_path, firmware="generic")
+    export(small(), tmp_path, firmware="generic")
     (tmp_path / "main.c").write_text((tmp_path / "policy_flight.h").read_text())
-    codegen.export(PENDULUM, tmp_path)
+    export(PENDULUM, tmp_path)
     assert "policy_flight.h" not in names(tmp_path)
     with pytest.raises(codegen.CodegenError, match="from another export"):
         CC.run(["-c", tmp_path / "main.c"], tmp_path)
@@ -152,7 +152,7 @@ def test_a_flight_layer_never_meets_another_policy(tmp_path):
 
 def test_the_command_says_what_it_assumed(tmp_path):
     codegen.save(Policy(Seeded().dense(12, 4)), tmp_path / "isaac.h5")
-    meaning = "--observation", ISAAC_LAB, "--action", "thrust_moments", "--policy-hz", 50
+    meaning = "--observation", ISAAC_LAB, "--action", "thrust_moments", "--policy-hz", 50, "--allow-unflown"
     done = codegen_command("export", "isaac.h5", "--firmware", "crazyflie", *meaning, cwd=tmp_path)
     assert "1.9 times the weight" in done.stdout and "50 Hz" in done.stdout, done.stderr
     assert {"Makefile", "Kbuild", "app-config", "README.md", "policy_flight.h"} < set(names(tmp_path / "out"))
@@ -162,7 +162,7 @@ def test_the_command_says_what_it_assumed(tmp_path):
 
 @pytest.mark.parametrize("flies", [False, True])
 def test_the_arduino_sketch_prints_the_policys_output(tmp_path, flies):
-    codegen.export(small() if flies else PENDULUM, tmp_path, firmware="arduino")
+    export(small() if flies else PENDULUM, tmp_path, firmware="arduino")
     flags = (
         "-x",
         "c++",
@@ -180,8 +180,8 @@ def test_the_arduino_sketch_prints_the_policys_output(tmp_path, flies):
 
 @pytest.mark.skipif(not has("cmake", "make", "cc"), reason="needs CMake")
 def test_a_cmake_project_links_two_policies(tmp_path):
-    codegen.export(PENDULUM, tmp_path / "swing", name="swing", firmware="cmake", split=True)
-    codegen.export(small(), tmp_path / "hover", name="hover", firmware="cmake")
+    export(PENDULUM, tmp_path / "swing", name="swing", firmware="cmake", split=True)
+    export(small(), tmp_path / "hover", name="hover", firmware="cmake")
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.13)\nproject(app C)\n"
         "add_subdirectory(swing)\nadd_subdirectory(hover)\n"
@@ -196,5 +196,5 @@ def test_a_cmake_project_links_two_policies(tmp_path):
 
 
 def test_a_library_takes_a_quadrotors_policy_of_unknown_rate_and_says_what_it_left_out(tmp_path):
-    result = codegen.export(raptor(), tmp_path, firmware="cmake")
+    result = export(raptor(), tmp_path, firmware="cmake")
     assert "policy_flight.h" not in names(tmp_path) and "`policy_hz`" in result.adapter.notes[0][1]

@@ -92,7 +92,7 @@ def test_the_observation_is_in_the_targets_yaw_frame_and_clipped_there(seed, yaw
     )
 
     frame, body = rotation((0, 0, 1), yaw).T, rotation(axis, angle)
-    p, v = shortened(frame @ (position - goal), 0.5), shortened(frame @ (velocity - goal_velocity), 1.5)
+    p, v = shortened(frame @ (position - goal), 0.5), shortened(frame @ (velocity - goal_velocity), 1.4)
     ahead = shortened(frame @ (position - goal - 0.1 * goal_velocity), 0.5)
     expected = [p, body.ravel(), v, rates, turned(axis, angle), body[2], body[:2, 0] / np.hypot(*body[:2, 0])]
     expected += [body.T @ v, -body.T @ p, body.T @ [0, 0, -1], p, v, ahead, v, rates, v, np.zeros(12)]
@@ -315,7 +315,9 @@ def test_a_policy_with_isaac_labs_inputs_and_actions_flies():
 )
 def test_it_adds_under_1000_cycles_and_little_stack_on_the_core(policy, tmp_path):
     """The emulator calls policy_step, so the flight layer goes by that name here."""
-    files = codegen.export(policy, tmp_path, name="net", format="c", firmware="generic").files
+    files = codegen.export(
+        policy, tmp_path, name="net", format="c", firmware="generic", allow_unflown=True
+    ).files
     entry = """#include "net_flight.h"
         typedef net_flight policy_state;
         #define policy_reset(flight) net_flight_reset(flight, 2 * NET_MILLIHERTZ / 1000)
@@ -341,7 +343,15 @@ def test_it_adds_under_1000_cycles_and_little_stack_on_the_core(policy, tmp_path
 def test_each_component_alone_compiles_strictly_beside_the_others(compiler, language, tmp_path):
     for index, (component, size) in enumerate(SIZES.items()):
         policy = quadrotor_policy(component, Seeded().dense(size, 4))
-        codegen.export(policy, tmp_path, name=f"p{index}", format="c", firmware="generic", target="host")
+        codegen.export(
+            policy,
+            tmp_path,
+            name=f"p{index}",
+            format="c",
+            firmware="generic",
+            allow_unflown=True,
+            target="host",
+        )
     main = tmp_path / f"main.{'c' if compiler is CC else 'cpp'}"
     main.write_text(2 * "".join(f'#include "p{index}_flight.h"\n' for index in range(len(SIZES))))
     compiler.run([f"-std={language}", *STRICT, "-Wfloat-equal", "-c", main], tmp_path)

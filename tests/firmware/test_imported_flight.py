@@ -5,6 +5,7 @@ import pytest
 
 import codegen
 from codegen.model.airframe import CRAZYFLIE
+from codegen.model.closed_loop import NEAR
 from tests.support.command import codegen_command
 from tests.support.flying import FLYING_PRECISIONS, ISAAC_LAB, OK, FlightLayer, Simulator, floats, turned
 from tests.support.policies import ONNX
@@ -33,7 +34,7 @@ def test_an_onnx_policy_with_thrust_and_moments_reaches_its_target(precision):
 
 
 def test_it_does_not_without_its_normaliser():
-    assert miss("none") > 0.5
+    assert miss("none") > NEAR
 
 
 def test_one_command_makes_its_crazyflie_controller(tmp_path):

@@ -76,7 +76,7 @@ class FlightLayer:
     def __init__(self, policy, compiler=CC, flags=("-O1",), **options):
         with TemporaryDirectory() as folder:
             self.flight = codegen.export(
-                policy, folder, format="c", firmware="generic", **options
+                policy, folder, format="c", firmware="generic", allow_unflown=True, **options
             ).adapter.flight
             step = "policy_flight_command" if self.flight.action.commands_rates else "policy_flight_step"
             Path(folder, "shim.c").write_text(_SHIM.replace("STEP", step))

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model import Dense, Layer, MultiAgent, Sequential, Standardize
+from codegen.model import Dense, Layer, MultiAgent, Sequential, Standardize, raptor
 from codegen.model.containers import with_leaves
 from trainer.algorithms.head import Head
 from trainer.environments import Environment
@@ -14,7 +14,6 @@ from trainer.episodes import action_ends
 from trainer.mirrors import Mirror, Symmetry
 from trainer.nn import Network, dense, gru, mlp, standardize
 
-_RAPTOR_WIDTH = 16
 _CALM = 0.05  # the output layer's gain, so that a new policy starts near the resting action
 _VALUE = Mirror.flipping(1)
 
@@ -73,7 +72,7 @@ def _actor_layers(environment: Environment, rng: np.random.Generator, head: Head
     else:
         hidden = list(settings.hidden)
         if settings.network == "raptor":
-            hidden, activation = [_RAPTOR_WIDTH], "RELU"
+            hidden, activation = [raptor.WIDTH], "RELU"
         body = [*_recurrent(rng, inputs, hidden, activation), dense(rng, hidden[-1], len(biases), gain=_CALM)]
     layers = Sequential([environment.observation_scaling or standardize(inputs), *body])
     *others, last = (leaf for leaf, _ in layers.leaves())

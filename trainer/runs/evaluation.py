@@ -69,10 +69,10 @@ def started(recipe: Recipe, **chosen: Any) -> Iterator[Environment]:
 def trial_flights(
     recipe: Recipe, count: int, chosen: Mapping[str, Any], **conditions: ArrayLike
 ) -> Iterator[Environment]:
-    """The nominal aircraft, with errors unclipped, under the conditions that `Quadrotor.impose` takes."""
-    most = {name: float(np.max(conditions[name])) for name in ("noise", "delay")}
-    fixed = {"environments": count, "clip_errors": False, "action_history": -1, "randomisation": 0}
-    with started(recipe, **chosen, **most, **fixed) as quadrotor:
+    """Flights with errors unclipped. `conditions` are imposed, in place of what the episodes would draw."""
+    most = {name: float(np.max(conditions[name])) for name in ("noise", "delay") if name in conditions}
+    fixed = {"environments": count, "clip_errors": False, "action_history": -1}
+    with started(recipe, **{**chosen, **most, **fixed}) as quadrotor:
         assert isinstance(quadrotor, Quadrotor)
         quadrotor.impose(**conditions)
         yield quadrotor

@@ -7,17 +7,17 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from codegen.cli.courses import Trial, course_for
 from codegen.cli.options import Json, Meaning, Tuning
 from codegen.cli.parsing import number
 from codegen.cli.progress import progress
 from codegen.cli.reports import flaw_rows, print_json, print_table
+from codegen.cli.scenarios import Trial, scenario_for
 from codegen.cli.source import Source
 from codegen.errors import CodegenError, at
-from codegen.evaluation.course import Course, evaluate
 from codegen.evaluation.margins import SURVIVING
 from codegen.evaluation.report import report_html
 from codegen.evaluation.results import Evaluation
+from codegen.evaluation.scenario import Scenario, evaluate
 from codegen.model import Policy
 from codegen.model.interface import explained
 from codegen.outputs import replace_outputs, require_replaceable
@@ -68,7 +68,7 @@ def run(
     # What an environment prints must not get into the JSON.
     with naming_faults(trial.env), redirect_stdout(sys.stderr), at(source.path):
         policy = explained(policy, meaning.observation, meaning.action, meaning.policy_hz)
-        evaluation = _evaluate(policy, course_for(policy, trial, meaning, needs_target), trial, tuning)
+        evaluation = _evaluate(policy, scenario_for(policy, trial, meaning, needs_target), trial, tuning)
     bounds = {name: bound for name, bound in asdict(thresholds).items() if bound is not None}
     shortfalls = list(evaluation.shortfalls(bounds))
     page = report_html(report.name, f"{source.path.name} in {trial.env}", evaluation, shortfalls)
@@ -81,13 +81,13 @@ def run(
         raise CodegenError(f"{source.path}: {'; '.join(shortfalls)}")
 
 
-def _evaluate(policy: Policy, course: Course, trial: Trial, tuning: Tuning) -> Evaluation:
-    layer = ", in its flight layer" if course.flight else ""
+def _evaluate(policy: Policy, scenario: Scenario, trial: Trial, tuning: Tuning) -> Evaluation:
+    layer = ", in its flight layer" if scenario.flight else ""
     code = f"{tuning.precision} for {tuning.machine.name}{layer}, compiled for this machine"
-    setting = [("Code", code), ("SHA-256", policy.sha256), *course.setting, ("Seed", str(trial.seed))]
+    setting = [("Code", code), ("SHA-256", policy.sha256), *scenario.setting, ("Seed", str(trial.seed))]
     setting += flaw_rows(policy)
     with progress(f"Running in {trial.env}") as start:
-        return evaluate(policy, tuning.lower(policy).program, course._replace(setting=setting), start)
+        return evaluate(policy, tuning.lower(policy).program, scenario._replace(setting=setting), start)
 
 
 def _print(evaluation: Evaluation, report: Path) -> None:

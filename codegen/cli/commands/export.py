@@ -54,6 +54,9 @@ def run(
     ] = RLtoolsLayout.CURRENT,
     force: Annotated[bool, Option("--force", help="Replace files that you wrote or edited.")] = False,
     allow_unfinished: AllowUnfinished = False,
+    allow_unflown: Annotated[
+        bool, Option("--allow-unflown", help="Let firmware have a policy that did not fly in simulation.")
+    ] = False,
 ) -> None:
     """Check a policy, and write it as a C and a C++ header."""
     policy, airframe = source.load(), meaning.load_airframe()
@@ -71,6 +74,7 @@ def run(
             force=force,
             firmware=firmware,
             allow_unfinished=allow_unfinished,
+            allow_unflown=allow_unflown,
             observation=meaning.observation,
             action=meaning.action,
             policy_hz=meaning.policy_hz,
@@ -111,4 +115,5 @@ def _flight_rows(flight: Flight) -> list[Row]:
         *(("Observation", part.name.strip()) for part in observation_layout(flight.policy)),
         ("Actions", f"{flight.action.description}, at {flight.hz:g} Hz; the flight layer clamps them"),
         *(list(airframe_rows(flight.policy)) or [("Airframe", "not named in the checkpoint")]),
+        ("Flown" if flight.preflight.passed else "NOT FLOWN", str(flight.preflight)),
     ]

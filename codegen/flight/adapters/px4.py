@@ -9,6 +9,7 @@ from codegen.flight.adapters.adapter import Adapter, Request, corners, hover_ran
 from codegen.flight.adapters.budget import Budget
 from codegen.flight.layer import Flight, plan_flight
 from codegen.formats.rltools import tar
+from codegen.model import raptor
 from codegen.model.actions import RotorSpeeds
 from codegen.model.airframe import CRAZYFLIE
 from codegen.model.interface import observation_string
@@ -17,10 +18,6 @@ from codegen.options import RAPTOR_OBSERVATION
 from codegen.targets import BOARDS
 
 _STOCK_TAR = "policy.tar"
-
-# What mc_raptor has compiled in.
-_LAYERS = [("dense relu", 22, 16), ("gru", 16, 16), ("dense identity", 16, 4)]
-_HZ = 100
 
 
 def adapt(request: Request) -> Adapter:
@@ -53,11 +50,10 @@ def adapt(request: Request) -> Adapter:
 def _stock_tar(flight: Flight) -> bytes:
     """Stock PX4 takes only the weights from it, and would fly them wrongly if anything else differed."""
     airframe = flight.airframe or CRAZYFLIE
-    layers = [(str(leaf), leaf.input_size, leaf.output_size) for leaf, _ in flight.policy.actor.leaves()]
     same = {
-        "shape": layers == _LAYERS,
+        "shape": raptor.has_its_layers(flight.policy.actor),
         "observation": same_observation(observation_string(flight.policy), RAPTOR_OBSERVATION, flight.size),
-        "rate": flight.hz == _HZ,
+        "rate": flight.hz == raptor.HZ,
         "action meaning": flight.action == RotorSpeeds(),
         "rotor layout": not flight.action.commands_rates
         and corners(airframe) == [0, 1, 2, 3]

@@ -14,13 +14,12 @@ from codegen.formats.rltools.folding import folded, stored_type
 from codegen.formats.rltools.layout import OWN_GROUP, ROOT_GROUPS
 from codegen.formats.rltools.tree import Dataset, Group, whole_number
 from codegen.formats.rltools.write_policy import policy_tree
-from codegen.model import GRU, Dense, Example, Policy, Sequential, TD3Sampling
+from codegen.model import Example, Policy, Sequential, TD3Sampling, raptor
 from codegen.model.arrays import Floats
 
 _TYPES = {"float32": "<f4", "float64": "<f8", "bf16": "<u2"}
 _NAME_BYTES = 98  # RLtools' limits on an entry's path, and on one group's attributes
 _META_BYTES = 499
-_PX4_LAYERS = [(Dense, 22, 16), (GRU, 16, 16), (Dense, 16, 4)]
 _PX4_EXAMPLE = (500, 2)  # steps, batch
 _PX4_META_BYTES = 255  # it reads all of the actor's attributes into one buffer, or none
 
@@ -94,7 +93,7 @@ def _dataset(meta: Group, data: bytes) -> Dataset:
 
 
 def write(policy: Policy) -> bytes:
-    if [(type(leaf), leaf.input_size, leaf.output_size) for leaf, _ in policy.actor.leaves()] == _PX4_LAYERS:
+    if raptor.has_its_sizes(policy.actor):
         policy, meta_bytes = _for_px4(policy), _PX4_META_BYTES
     else:
         policy, meta_bytes = folded(policy, stored_type(policy), may_grow=False), _META_BYTES

@@ -10,7 +10,7 @@ from codegen.errors import CodegenError, quoted
 from codegen.model import Airframe, Standardize
 from codegen.model.actions import Action, EachRotor
 from codegen.model.airframe import GRAVITY
-from codegen.model.terms import KINDS, Term, spelt, terms
+from codegen.model.terms import KINDS, STANDARD_NOISE, Term, spelt, terms
 from trainer.arrays import Array
 from trainer.mirrors import Mirror
 
@@ -38,22 +38,23 @@ class Quantity(NamedTuple):
     centre: Sequence[float] = (0,)
 
 
+_POSITION, _VELOCITY, _QUATERNION, _RATES = STANDARD_NOISE.values()
 _QUANTITIES = {
-    "position": Quantity("vector", (2.5, 2.5, 7), 0.005),
-    "velocity": Quantity("vector", (2, 2, 3), 0.03),
-    "rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
-    "world_rates": Quantity("spin", (0.33, 0.33, 0.6), 0.1),
-    "euler": Quantity("spin", 2, 0.005),
-    "two_rows": Quantity("matrix", 2, 0.005, (1, 0, 0, 0, 1, 0)),
-    "heading": Quantity("heading", 2, 0.005, (1, 0)),
-    "up": Quantity("vector", 2, 0.005, (0, 0, 1)),
+    "position": Quantity("vector", (2.5, 2.5, 7), _POSITION),
+    "velocity": Quantity("vector", (2, 2, 3), _VELOCITY),
+    "rates": Quantity("spin", (0.33, 0.33, 0.6), _RATES),
+    "world_rates": Quantity("spin", (0.33, 0.33, 0.6), _RATES),
+    "euler": Quantity("spin", 2, 2 * _QUATERNION),
+    "two_rows": Quantity("matrix", 2, 2 * _QUATERNION, (1, 0, 0, 0, 1, 0)),
+    "heading": Quantity("heading", 2, 2 * _QUATERNION, (1, 0)),
+    "up": Quantity("vector", 2, 2 * _QUATERNION, (0, 0, 1)),
     "target_acceleration": Quantity("vector", 0.5),
     "user": Quantity("scalar", 1),
-    "quaternion": Quantity("quaternion", 4, 0.0025, (1, 0, 0, 0)),
-    "rotation": Quantity("matrix", 2, 0.005, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
-    "body_target": Quantity("vector", (2.5, 2.5, 7), 0.005),
-    "body_velocity": Quantity("vector", (2, 2, 3), 0.03),
-    "body_gravity": Quantity("vector", 2, 0.005, (0, 0, -1)),
+    "quaternion": Quantity("quaternion", 4, _QUATERNION, (1, 0, 0, 0)),
+    "rotation": Quantity("matrix", 2, 2 * _QUATERNION, (1, 0, 0, 0, 1, 0, 0, 0, 1)),
+    "body_target": Quantity("vector", (2.5, 2.5, 7), _POSITION),
+    "body_velocity": Quantity("vector", (2, 2, 3), _VELOCITY),
+    "body_gravity": Quantity("vector", 2, 2 * _QUATERNION, (0, 0, -1)),
     "actions": Quantity("action", 0.5),
     "oldest_actions": Quantity("action", 0.5),
     "rotors": Quantity("rotors", 2),

@@ -17,7 +17,7 @@ from codegen.model.terms import UNLIMITED, ErrorLimits, Situation, Term
 from codegen.model.training import Conditions
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
-from trainer.environments.quadrotor import episodes
+from trainer.environments.quadrotor import draws
 from trainer.environments.quadrotor.presets import presets
 from trainer.environments.quadrotor.sensors import Sensors, observed_terms, reflections, with_history
 from trainer.mirrors import Symmetry
@@ -122,15 +122,22 @@ class Quadrotor(Environment):
     def reset(self, which: Array) -> None:
         np.copyto(self.state.all, self.starts(), where=which)
 
-    def impose(self, *, mass: ArrayLike = 1, delay: ArrayLike = 0, noise: ArrayLike = 0) -> None:
+    def impose(
+        self, *, mass: ArrayLike | None = None, delay: ArrayLike | None = None, noise: ArrayLike | None = None
+    ) -> None:
         """Sets the running episodes' conditions, for all or for each: a factor on the mass, a delay in
-        seconds up to the settings', and a multiple of the standard noise."""
+        seconds up to the settings', and a multiple of the standard noise. Others stay as they were drawn."""
         state, put = self.state, self.device.put
-        steps = np.broadcast_to(np.multiply(delay, self.settings.control_hz), self.count)
-        if not 0 <= steps.min() <= steps.max() <= len(state.delay_weights) - 1 + 1e-9:
-            raise CodegenError(f"the delay must be from 0 to the settings' {self.settings.delay:g} s")
-        state.response[0], state.noise[0], state.delay[0] = 1 / put(mass), put(noise), put(steps)
-        state.delay_weights[:] = put(episodes.delay_weights(steps, len(state.delay_weights)))
+        if mass is not None:
+            state.response[0] = 1 / put(mass)
+        if noise is not None:
+            state.noise[0] = put(noise)
+        if delay is not None:
+            steps = np.broadcast_to(np.multiply(delay, self.settings.control_hz), self.count)
+            if not 0 <= steps.min() <= steps.max() <= len(state.delay_weights) - 1 + 1e-9:
+                raise CodegenError(f"the delay must be from 0 to the settings' {self.settings.delay:g} s")
+            state.delay[0] = put(steps)
+            state.delay_weights[:] = put(draws.delay_weights(steps, len(state.delay_weights)))
 
     def advance(self, actions: Array) -> Outcome:
         state = self.state
@@ -191,8 +198,8 @@ class Quadrotor(Environment):
 
     def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
         state = State(count, *self.state.lengths)
-        episodes.draw_starts(state, rng)
-        episodes.draw_parameters(state, rng, self.aircraft, self.settings)
+        draws.draw_starts(state, rng)
+        draws.draw_parameters(state, rng, self.aircraft, self.settings)
         if self.interface.action.commands_rates:
             state.bandwidth[:] = rng.uniform(*ThrustRates.BANDWIDTHS, count)
         if self.interface.action != RotorSpeeds():

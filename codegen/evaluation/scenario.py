@@ -10,7 +10,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
 from codegen.evaluation.controllers import Library
-from codegen.evaluation.episodes import run_episodes
+from codegen.evaluation.recording import run_episodes
 from codegen.evaluation.results import Evaluation
 from codegen.flight.layer import Flight
 from codegen.lowering.program import Program
@@ -20,7 +20,7 @@ from codegen.model.closed_loop import Environment
 Start = Callable[[], AbstractContextManager[Environment]]
 
 
-class Course(NamedTuple):
+class Scenario(NamedTuple):
     """Where a policy runs. Each call of `episodes` starts the same ones."""
 
     episodes: Start
@@ -30,25 +30,25 @@ class Course(NamedTuple):
 
 
 def evaluate(
-    policy: Policy, program: Program, course: Course, progress: Callable[[int], Callable[[], None]]
+    policy: Policy, program: Program, scenario: Scenario, progress: Callable[[int], Callable[[], None]]
 ) -> Evaluation:
     """`progress` is told the number of steps, and gives what to call after each."""
     with ExitStack() as stack:
-        first = stack.enter_context(course.episodes())
-        library = Library(policy, program, course.flight)
-        stepped = progress(first.step_limit * (3 if course.stressed else 2))
+        first = stack.enter_context(scenario.episodes())
+        library = Library(policy, program, scenario.flight)
+        stepped = progress(first.step_limit * (3 if scenario.stressed else 2))
         stressed = None
-        if course.stressed:
+        if scenario.stressed:
             # The compiled code runs outside Python's lock, so a second core halves the wait.
-            flights, controller = stack.enter_context(course.stressed()), library.compiled(margins.COUNT)
+            flights, controller = stack.enter_context(scenario.stressed()), library.compiled(margins.COUNT)
             beside = stack.enter_context(ThreadPoolExecutor(1))
             stressed = beside.submit(run_episodes, flights, controller, stepped, to_the_end=True)
         compiled = run_episodes(first, library.compiled(first.count), stepped)
         reference = run_episodes(
-            stack.enter_context(course.episodes()), library.reference(first.count), stepped
+            stack.enter_context(scenario.episodes()), library.reference(first.count), stepped
         )
         if not np.isfinite([compiled.results.returns, reference.results.returns]).all():
             raise CodegenError(f"{first.name} gave a reward that is not a finite number")
         found = dict(margins.margins(stressed.result())) if stressed else {}
-    setting = [*course.setting, ("Episodes", f"{first.count:,} of up to {first.step_limit:,} steps")]
+    setting = [*scenario.setting, ("Episodes", f"{first.count:,} of up to {first.step_limit:,} steps")]
     return Evaluation(setting, first.control_hz, compiled, reference, found)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -13,22 +13,23 @@ from codegen.cli.parsing import number
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
 from codegen.evaluation.controllers import seen_by, taken_from
-from codegen.evaluation.course import Course
+from codegen.evaluation.scenario import Scenario
 from codegen.flight.layer import plan_flight
-from codegen.model import Policy
+from codegen.model import Policy, raptor
 from codegen.model.airframe import CRAZYFLIE, ROTORS
 from codegen.model.closed_loop import require_fit
 from codegen.model.interface import explained
+from codegen.model.training import Conditions
 from codegen.persist_code.rendering import comment
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.environments.quadrotor import Aircraft
 from trainer.runs.evaluation import started, trial_flights
 
-_USUAL_HZ = 100.0
+_FOREIGN = Conditions("hover", noise=1, delay=0, randomisation=0)  # for a checkpoint that names none
 _EPISODES, _GYMNASIUM_EPISODES = 1000, 32
 _MOST_EPISODES = 100_000
 
-_flying = partial(Option, rich_help_panel="The quadrotor's flights")
+_flying = partial(Option, rich_help_panel="The quadrotor's flights; by default as in its training")
 
 
 @dataclass(frozen=True)
@@ -53,20 +54,27 @@ class Trial:
     delay: Annotated[
         float | None, _flying(parser=number(0, 0.2), metavar="SECONDS", help="Of the actions.")
     ] = None
+    randomisation: Annotated[
+        float | None, _flying(parser=number(0, 10), metavar="X", help="Times the airframe's uncertainties.")
+    ] = None
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """Those that were given."""
+        values = {each.name: getattr(self, each.name) for each in fields(Conditions)}
+        return {name: value for name, value in values.items() if value is not None}
 
 
-def course_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: bool) -> Course:
+def scenario_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: bool) -> Scenario:
     recipe = Recipe(given.env)
     if issubclass(recipe.kind, Quadrotor) and recipe.kind.inherits("observe", "advance", "step"):
         return _flights(policy, recipe, given, meaning)
-    flying = {"task": given.task, "noise": given.noise, "delay": given.delay, "airframe": meaning.airframe}
-    for option, value in flying.items():
-        if value is not None:
-            raise CodegenError(f"--{option} is for the quadrotor, and this is {recipe.name}")
+    for option in [*given.conditions, *(["airframe"] if meaning.airframe else [])]:
+        raise CodegenError(f"--{option} is for the quadrotor in its flight layer, and this is {recipe.name}")
     return _episodes(policy, recipe, given, needs_target)
 
 
-def _episodes(policy: Policy, recipe: Recipe, given: Trial, needs_target: bool) -> Course:
+def _episodes(policy: Policy, recipe: Recipe, given: Trial, needs_target: bool) -> Scenario:
     count = given.episodes or (_GYMNASIUM_EPISODES if recipe.kind is Environment else _EPISODES)
 
     @contextmanager
@@ -79,29 +87,40 @@ def _episodes(policy: Policy, recipe: Recipe, given: Trial, needs_target: bool) 
                 )
             yield environment
 
-    return Course(episodes, [])
+    return Scenario(episodes, [])
 
 
-def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> Course:
+def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> Scenario:
     if policy.output_size != ROTORS:
         raise CodegenError(f"a quadrotor takes {ROTORS} actions, but the policy gives {policy.output_size}")
     named = meaning.load_airframe() or policy.airframe
-    frame, hz = named or CRAZYFLIE, policy.control_hz or _USUAL_HZ
-    task, noise, delay = given.task or "hover", given.noise or 0.0, given.delay or 0.0
+    frame, hz = named or CRAZYFLIE, policy.control_hz or float(raptor.HZ)
+    conditions = replace(policy.conditions or _FOREIGN, **given.conditions)
+    imposed = {name: value for name, value in given.conditions.items() if name in ("noise", "delay")}
     flight = plan_flight(explained(policy, policy_hz=hz), frame)
     recipe = replace(recipe, aircraft=Aircraft(frame))
-    chosen = {"seed": given.seed, "control_hz": hz, "task": task}
-    chosen |= {"observation": seen_by(flight), "action": taken_from(flight)}
-    return Course(
-        lambda: trial_flights(recipe, given.episodes or _EPISODES, chosen, noise=noise, delay=delay),
+    chosen = {
+        "seed": given.seed,
+        "control_hz": hz,
+        "observation": seen_by(flight),
+        "action": taken_from(flight),
+    }
+    nominal = chosen | {"task": given.task or "hover", "randomisation": 0}
+    described = (
+        str(conditions).replace("up to ", "")
+        if "delay" in imposed or not conditions.delay
+        else str(conditions)
+    )
+    return Scenario(
+        lambda: trial_flights(recipe, given.episodes or _EPISODES, chosen | asdict(conditions), **imposed),
         [
             (
                 "Airframe",
                 f"{comment(frame.name)}, {frame.mass:.4g} kg" + "; the checkpoint names none" * (not named),
             ),
             ("Rate", f"{hz:g} Hz" + "; the checkpoint names none, so check it" * (not policy.control_hz)),
-            ("Conditions", f"{task}, {noise:g} times the standard noise, {1000 * delay:g} ms of delay"),
+            ("Conditions", described),
         ],
         flight,
-        lambda: trial_flights(recipe, margins.COUNT, chosen, **margins.conditions()),
+        lambda: trial_flights(recipe, margins.COUNT, nominal, **margins.conditions()),
     )
