@@ -1,18 +1,15 @@
-"""From a plain run of layers to a policy: merges neighbours, and finds the normaliser and the bounds."""
+"""From layers and graphs to a policy: merges neighbours, and finds the normaliser and the bounds."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 
 import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import (
-    GRU,
-    LSTM,
-    Activate,
     Activation,
     Clip,
     Dense,
+    Graph,
     Layer,
     LayerNorm,
     Policy,
@@ -20,25 +17,27 @@ from codegen.model import (
     Sequential,
     Standardize,
 )
-from codegen.model.algebra import chained, clip_then_scale, fold_backward, fold_forward
+from codegen.model.algebra import clip_then_scale
 from codegen.model.arrays import Floats
+from codegen.model.containers import with_leaves
+from codegen.model.rewrites import Step, fused, in_line
 
 
 def fused_policy(layers: Iterable[Layer]) -> Policy:
     """Scales and clips at the start become the normaliser, and those at the end the action's."""
-    merged: list[Layer] = []
-    for layer in layers:
-        _append(merged, layer)
-    inner = [index for index, layer in enumerate(merged) if not isinstance(layer, Clip | Rescale)]
+    line = [part for layer in layers for part in (in_line(layer) if isinstance(layer, Graph) else [layer])]
+    inner = [index for index, layer in enumerate(line) if not isinstance(layer, Clip | Rescale)]
     if not inner:
         raise CodegenError("the network has no weights")
     first, last = inner[0], inner[-1] + 1
-    observation_clip, normaliser = clip_then_scale(merged[:first])
-    action_clip, action_scale = clip_then_scale(merged[last:])
-    start = [_standardize(normaliser)] if normaliser else []
-    actor = Sequential([_narrowed(layer) for layer in (*start, *_folded(merged[first:last]))])
+    middle = _fused(line[first:last])
+    while middle and last < len(line) and _belongs_to(middle[-1], line[last]):
+        middle, last = _fused([*middle, line[last]]), last + 1
+    observation_clip, normaliser = _ends(line[:first])
+    action_clip, action_scale = _ends(line[last:])
+    actor = Sequential([_standardize(normaliser), *middle] if normaliser else middle)
     return Policy(
-        actor,
+        with_leaves(actor, (_narrowed(leaf) for leaf, _ in actor.leaves())),
         observation_clip=observation_clip and _narrowed(observation_clip),
         action_clip=action_clip and _narrowed(action_clip),
         action_scale=action_scale and _narrowed(action_scale),
@@ -49,43 +48,26 @@ def _narrowed[Kind: Layer](layer: Kind) -> Kind:
     """The same layer, with each array in float32 if that loses nothing."""
     single = {name: array.astype(np.float32) for name, array in layer.parameters.items()}
     exact = {name: array for name, array in single.items() if np.array_equal(array, layer.parameters[name])}
-    return type(layer)(**vars(layer) | exact)
+    narrowed: Kind = layer.with_parameters(exact)
+    return narrowed
 
 
-def _append(done: list[Layer], layer: Layer) -> None:
-    match done[-1] if done else None, layer:
-        case _, Rescale(is_identity=True):
-            pass
-        case Rescale() as first, Rescale() as second:
-            done.pop()
-            _append(done, chained(first, second))
-        case Dense(activation=Activation.IDENTITY) as linear, Rescale() as bias if _is_bias(bias, linear):
-            done[-1] = fold_backward(linear, bias)
-        case LayerNorm() as norm, Rescale() as affine:
-            done[-1] = replace(norm, scale=norm.scale * affine.scale, offset=affine.run(norm.offset))
-        case Dense(activation=Activation.IDENTITY) as linear, Activate(activation=activation, alpha=alpha):
-            done[-1] = replace(linear, activation=activation, alpha=alpha)
-        case _:
-            done.append(layer)
+def _fused(layers: Iterable[Layer]) -> list[Layer]:
+    return [step.layer for step in fused(Step("", layer) for layer in layers)]
 
 
-def _is_bias(rescale: Rescale, linear: Dense) -> bool:
-    """As after a MatMul. Any other scale may be the action's, which the header should state."""
-    return bool((rescale.scale == 1).all() and not linear.biases.any())
+def _ends(layers: Iterable[Layer]) -> tuple[Clip | None, Rescale | None]:
+    clip, rescale = clip_then_scale(layers)
+    return clip, None if rescale is None or rescale.is_identity else rescale
 
 
-def _folded(layers: Sequence[Layer]) -> list[Layer]:
-    """Moves each scale between layers into a matrix beside it."""
-    done: list[Layer] = []
-    for layer in layers:
-        match done[-1] if done else None, layer:
-            case Dense(activation=Activation.IDENTITY) as linear, Rescale() as rescale:
-                done[-1] = fold_backward(linear, rescale)
-            case Rescale() as rescale, Dense() | GRU() | LSTM() as matrix:
-                done[-1] = fold_forward(rescale, matrix)
-            case _:
-                _append(done, layer)
-    return done
+def _belongs_to(last: Layer, following: Layer) -> bool:
+    """A layer norm's own scale, or a MatMul's bias. Any other may be the action's, and stays apart."""
+    if not isinstance(following, Rescale):
+        return False
+    if isinstance(last, Dense) and last.activation is Activation.IDENTITY:
+        return bool((following.scale == 1).all() and not last.biases.any())
+    return isinstance(last, LayerNorm)
 
 
 def _standardize(rescale: Rescale) -> Layer:

@@ -1,6 +1,5 @@
 """From a policy to a program. Every decision about the generated code is taken here."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,15 +7,14 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.lowering.fixed import lower_fixed
-from codegen.lowering.ops import Op
-from codegen.lowering.planner import assemble
+from codegen.lowering.planner import Lower, assemble
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS
 from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
-from codegen.lowering.steps import Step, stages
+from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tolerances import Tolerances, check, tolerances
-from codegen.model import LSTM, Activation, Dense, Policy
+from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
 from codegen.model.probes import usual_range
 from codegen.options import Precision
 from codegen.targets import Family, Target
@@ -26,7 +24,7 @@ _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 
 
 class _Kernels(NamedTuple):
-    lower: Callable[[list[Step], Tuning], list[Op]]
+    lower: Lower
     share: float = 0.75  # of the tolerance that they may use, leaving room for inputs that were not tried
     is_fallback: bool = False
     least_byte_price: float = 0
@@ -66,7 +64,7 @@ class Lowered(NamedTuple):
 
 def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
-    allowed, flat, passing = tolerances(policy, precision, tolerance), stages(policy), []
+    allowed, flat, passing = tolerances(policy, precision, tolerance), flattened(policy), []
     for kernels in _candidates(Precision(precision), target.family, flat):
         with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
             program = _within_flash(policy, flat, kernels, target.family)
@@ -89,7 +87,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
     )
 
 
-def _candidates(precision: Precision, family: Family, flat: list[tuple[int, list[Step]]]) -> list[_Kernels]:
+def _candidates(precision: Precision, family: Family, flat: Graph) -> list[_Kernels]:
     """The fastest first."""
     if precision is Precision.INT16:
         return [_PAIRS, _LONG_PAIRS]
@@ -97,23 +95,22 @@ def _candidates(precision: Precision, family: Family, flat: list[tuple[int, list
         return [_OVERLAPPING_BYTES, _UNPACKED_BYTES] if family.has_assembly else [_BYTES]
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
-    if family.has_assembly and _floats_are_faster([step for _, steps in flat for step in steps]):
+    if family.has_assembly and _floats_are_faster(flat):
         return [_CORE_FLOATS, _WORDS]
     return [_LEAN_WORDS, _WORDS, _CORE_FLOATS._replace(is_fallback=True)]
 
 
-def _floats_are_faster(steps: list[Step]) -> bool:
+def _floats_are_faster(flat: Graph) -> bool:
     """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
-    matrices = [step.layer for step in steps if step.is_matrix or isinstance(step.layer, LSTM)]
+    layers = [leaf for leaf, _ in flat.leaves()]
+    matrices = [layer for layer in layers if isinstance(layer, Dense | GRU | Convolution)]
     straight = (Activation.RELU, Activation.IDENTITY)
     plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
-    saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * steps[0].layer.input_size - 20
+    saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * layers[0].input_size - 20
     return len(plain) == len(matrices) and saved < 0
 
 
-def _within_flash(
-    policy: Policy, flat: list[tuple[int, list[Step]]], kernels: _Kernels, family: Family
-) -> Program:
+def _within_flash(policy: Policy, flat: Graph, kernels: _Kernels, family: Family) -> Program:
     """The most unrolled code, and the fastest tables, that fit in 1.1 times the weights plus 4 KB."""
     room = 4096 - _SOFT_FLOAT_BYTES * (family is Family.INTEGER)
     tunings = (
@@ -122,8 +119,7 @@ def _within_flash(
         if price >= kernels.least_byte_price
     )
     for tuning in dict.fromkeys(tunings):
-        calls = [(agents, kernels.lower(steps, tuning)) for agents, steps in flat]
-        program = assemble(policy.input_size, calls, tuning)
+        program = assemble(flat, kernels.lower, tuning)
         if program.flash_bytes <= 1.1 * program.weight_bits / 8 * policy.parameter_count + room:
             break
     return program

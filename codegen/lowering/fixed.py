@@ -3,14 +3,12 @@
 Every scale comes from the weights alone. It needs no calibration data, and no sum can overflow.
 """
 
+import math
 from dataclasses import replace
-from functools import partial
-from itertools import groupby
 
 import numpy as np
 
 from codegen.lowering import scales
-from codegen.lowering.between import between
 from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
 from codegen.lowering.fixed_ops import (
     Dequantise,
@@ -18,79 +16,118 @@ from codegen.lowering.fixed_ops import (
     FixedGru,
     GruSums,
     Narrow,
-    Normalise,
     Quantise,
+    ShiftLeft,
 )
-from codegen.lowering.ops import Array, Guard, Op
+from codegen.lowering.floats import lower_on_floats
+from codegen.lowering.ops import Array, Guard, Op, Repeat
 from codegen.lowering.products import FULL, WORDS, Product
 from codegen.lowering.registers import dense_parking
 from codegen.lowering.scales import Scale, counted, input_weights, integers
-from codegen.lowering.steps import Step, fused
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
-from codegen.model import GRU, Activation, Dense, Layer, Rescale
+from codegen.lowering.windows import Pooling, in_pairs, on_each_window, pooled
+from codegen.model import GRU, Activation, Convolution, Dense, Layer, Pool, Rescale, Window
 from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
+from codegen.model.rewrites import Step, fused
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
 _PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
-def lower_fixed(steps: list[Step], tuning: Tuning, noise: float = 0, product: Product = WORDS) -> list[Op]:
+def lower_fixed(
+    steps: list[Step], tuning: Tuning, noise: float = 0, product: Product = WORDS
+) -> list[Op | Repeat]:
     """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`."""
-    ops: list[Op] = []
-    again = partial(lower_fixed, tuning=tuning, noise=noise, product=product)
-    for is_matrix, run in groupby(_balanced(steps, product.imbalance), lambda step: step.is_matrix):
-        if is_matrix:
-            ops += _Matrices(tuning, noise, product).lower(list(run))
-        else:
-            ops += [op for step in run for op in between(step, tuning, again)]
+    ops: list[Op | Repeat] = []
+    for run in _runs(_balanced(steps, product.imbalance)):
+        ops += (
+            _Matrices(tuning, noise, product).lower(run)
+            if _matrix(run[0].layer)
+            else lower_on_floats(run[0], tuning)
+        )
     return ops
+
+
+def _matrix(layer: Layer) -> Dense | GRU | None:
+    inner = layer.dense if isinstance(layer, Convolution) else layer
+    return inner if isinstance(inner, Dense | GRU) else None
+
+
+def _runs(steps: list[Step]) -> list[list[Step]]:
+    """Steps that hand each other integers, and each of the others alone."""
+    runs: list[list[Step]] = []
+    channels = 0  # of the integers that the last step gave; every pixel has the same units
+    for step in steps:
+        layer, matrix = step.layer, _matrix(step.layer)
+        if isinstance(layer, Convolution | Pool):
+            continues = channels > 0 and layer.window.channels % channels == 0
+        else:
+            continues = channels > 0 and matrix is not None
+        runs.append([*runs.pop(), step] if continues else [step])
+        channels = matrix.output_size if matrix else channels * continues
+    return runs
 
 
 def _balanced(steps: list[Step], tolerated: float) -> list[Step]:
     """Scales each float input by its largest weight, or millimetres would take all the bits from radians."""
     result: list[Step] = []
-    for step in steps:
-        if isinstance(step.layer, Dense | GRU) and not (result and result[-1].is_matrix):
-            strength = np.abs(input_weights(step.layer)).max(axis=0)
+    for (label, layer), *rest in _runs(steps):
+        if matrix := _matrix(layer):
+            channels = layer.window.channels if isinstance(layer, Convolution) else layer.input_size
+            strength = scales.strengths(matrix, channels)
             is_free = bool(result) and isinstance(result[-1].layer, Rescale)
             if is_free or strength.max() > tolerated * strength.min():
-                exponent, zero = np.frexp(strength)[1] - np.frexp(strength.max())[1], np.zeros(len(strength))
+                exponent = np.frexp(strength)[1] - np.frexp(strength.max())[1]
                 used = (strength > 0) & (exponent > -100)
-                result.append(Step(step.label, Rescale(used * 2.0**exponent, zero)))
-                undo = Rescale(used * 2.0 ** -exponent.clip(-100, 0), zero)
-                step = Step(step.label, fold_forward(undo, step.layer))
-        result.append(step)
+                result.append(Step(label, _scaling(used * 2.0**exponent, layer.input_size)))
+                matrix = fold_forward(
+                    _scaling(used * 2.0 ** -exponent.clip(-100, 0), matrix.input_size), matrix
+                )
+                layer = replace(layer, dense=matrix) if isinstance(layer, Convolution) else matrix
+        result += [Step(label, layer), *rest]
     return fused(result)
 
 
+def _scaling(factors: Floats, size: int) -> Rescale:
+    return Rescale(np.resize(factors, size), np.zeros(size))
+
+
 class _Matrices:
-    """From floats, through consecutive dense and GRU layers, back to floats."""
+    """From floats, through consecutive matrices and the pooling between them, back to floats."""
 
     def __init__(self, tuning: Tuning, noise: float, product: Product) -> None:
         self.tuning, self.noise, self.product = tuning, noise, product
-        self.ops: list[Op] = []
+        self.ops: list[Op | Repeat] = []
 
-    def lower(self, steps: list[Step]) -> list[Op]:
-        (label, first), size = steps[0], steps[0].layer.input_size
-        floor = int(np.clip(126 + scales.floor_bits(first, np.full(size, 1 / FULL)), 31, 254))
+    def lower(self, steps: list[Step]) -> list[Op | Repeat]:
+        label, size = steps[0].label, steps[0].layer.input_size
+        first, *matrices = filter(None, (_matrix(step.layer) for step in steps))
+        floor = int(np.clip(126 + scales.floor_bits(first, np.full(first.input_size, 1 / FULL)), 31, 254))
         self.ops = [
             Guard(label=label, size=size, tuning=self.tuning),
             Quantise(label=label, size=size, tuning=self.tuning, floor=floor),
         ]
         scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
-        for (label, layer), following in zip(steps, [*(step.layer for step in steps[1:]), None], strict=True):
+        followers = iter(matrices)
+        for label, layer in steps:
+            if isinstance(layer, Pool):
+                self.ops.append(pooled(label, layer, "fixed", self.tuning))
+                continue
+            matrix, following = _matrix(layer), next(followers, None)
+            assert matrix
+            scale = scale.repeated(matrix.input_size)
             # A GRU remembers its rounding, and a narrow product has no bits to spare.
             needs_every_bit = isinstance(layer, GRU) or self.product.is_narrow
-            if scale.loose and (needs_every_bit or scales.rounding_noise(layer, scale) >= self.noise):
-                scale = self._normalise(layer, scale)
-            if isinstance(layer, Dense):
-                scale = self._dense(label, layer, scale, following)
+            if scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
+                scale = self._normalise(matrix, scale, layer.input_size)
+            if isinstance(matrix, GRU):
+                scale = self._gru(label, matrix, scale)
             else:
-                assert isinstance(layer, GRU)
-                scale = self._gru(label, layer, scale)
-        units = scale.unit.astype(np.float32)[:, None]
+                window = layer.window if isinstance(layer, Convolution) else None
+                scale = self._dense(label, matrix, scale, following, window)
+        units = scale.repeated(steps[-1].layer.output_size).unit.astype(np.float32)[:, None]
         return [
             *self.ops,
             Dequantise(
@@ -98,29 +135,46 @@ class _Matrices:
             ),
         ]
 
-    def _normalise(self, layer: Layer, scale: Scale) -> Scale:
+    def _normalise(self, layer: Layer, scale: Scale, size: int) -> Scale:
         before = self.ops.pop()
-        assert isinstance(before, FixedDense)
+        *others, last = before.ops if isinstance(before, Repeat) else [before]
+        assert isinstance(last, FixedDense | Pooling)
+        last = replace(last, measures=True)
         most = Narrow.furthest if self.product.is_narrow else 64
         headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
-        normalise = Normalise(
-            label=before.label, size=before.size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom
-        )
-        self.ops += [replace(before, measures=True), normalise]
-        return Scale.full(scale.unit / 2.0**headroom, signed=not before.relu)
+        self.ops += [
+            Repeat(before.axes, (*others, last)) if isinstance(before, Repeat) else last,
+            ShiftLeft(
+                label=last.label, size=size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom
+            ),
+        ]
+        return Scale.full(scale.unit / 2.0**headroom, signed=bool(scale.low.any()))
 
     def _narrow(self, label: str, size: int, gain: float) -> Narrow:
         return Narrow(label=label, size=size, tuning=self.tuning, multiplier=round(gain * 2**32))
 
-    def _scale_input(self, gain: float) -> None:
+    def _scale_input(self, gain: float, size: int) -> None:
         if not self.product.is_narrow:
             return
         before = self.ops[-1]
-        narrow = self._narrow(before.label, before.size, gain)
-        if isinstance(before, Normalise):
+        narrow = self._narrow((before.ops[-1] if isinstance(before, Repeat) else before).label, size, gain)
+        if isinstance(before, ShiftLeft):
             self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
         else:
             self.ops.append(narrow)
+
+    def _multiply(self, dense: FixedDense, gain: float, window: Window | None) -> None:
+        if window is None:
+            self._scale_input(gain, dense.inputs)
+            self.ops.append(dense)
+            return
+        each: list[Op] = [dense]
+        if self.product.is_narrow and window.channels % 2:  # then a window may start in the middle of a word
+            each = [self._narrow(dense.label, dense.inputs, gain), dense]
+        elif self.product.is_narrow:
+            self._scale_input(gain, math.prod(window.image))
+            window = in_pairs(window)
+        self.ops += on_each_window(window, each, "fixed", self.tuning)
 
     def _curve(self, activation: Activation, alpha: float | None = None) -> Curve:
         degree = self.tuning.curve_degree - self.product.curve_degrees_saved
@@ -143,7 +197,9 @@ class _Matrices:
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:
         return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
 
-    def _dense(self, label: str, layer: Dense, scale: Scale, following: Layer | None) -> Scale:
+    def _dense(
+        self, label: str, layer: Dense, scale: Scale, following: Layer | None, window: Window | None
+    ) -> Scale:
         size, product = layer.output_size, self.product
         weights, biases = input_weights(layer) * scale.unit, layer.biases.astype(np.float64)
         unit = scales.finest_units(weights, scale, np.abs(biases), product)
@@ -163,7 +219,6 @@ class _Matrices:
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
         row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
         heights, parked = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS, dense_parking(bool(curve))
-        self._scale_input(gain)
         dense = FixedDense(
             label=label,
             size=size,
@@ -178,7 +233,7 @@ class _Matrices:
             tiling=self._tiling(size, (layer.input_size,), heights, row_bytes, parked),
             gains=gains,
         )
-        self.ops.append(dense)
+        self._multiply(dense, gain, window)
         if curve and curve.odd:
             return Scale.bounded(2.0**-ONE_BITS, np.ones(size))
         low, high = scales.bounds(weights, scale)
@@ -207,7 +262,7 @@ class _Matrices:
         unit, exponent = scales.curve_unit(curve, finest.max())
         gain = scales.input_gain(driven, scale, np.full(3 * size, unit), product)
         memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
-        self._scale_input(gain)
+        self._scale_input(gain, layer.input_size)
         sums = GruSums(
             label=label,
             size=size,

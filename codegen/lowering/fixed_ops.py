@@ -1,13 +1,14 @@
 """The calls on integers. Their NumPy twins agree with the C and the assembly bit for bit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
-from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep
+from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, Words
 from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.registers import (
     GRU_PARKING,
@@ -47,10 +48,10 @@ class Quantise(Sweep):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Normalise(Sweep):
+class ShiftLeft(Sweep):
     """Shifts integers left until the largest fills 31 bits, by at most `shift + headroom`."""
 
-    template, bytes_each, variables, pool = "normalise", 1, ("shift",), SPARE_INTEGERS
+    template, bytes_each, variables, pool = "shift_left", 1, ("shift",), SPARE_INTEGERS
 
     shifted: bool
     headroom: int
@@ -95,7 +96,40 @@ class Narrow(Sweep):
 
     def run(self, value: Block) -> Block:
         x, shift = value if self.headroom is None else _normalised(value, self.headroom, self.furthest)
-        return Block(self.scaled(x), shift)
+        return Block(_paired(self.scaled(x)), shift)
+
+
+def _paired(values: Array) -> Array:
+    """Two to a word, the first in its lower half."""
+    halves = np.zeros((len(values), 2 * PAIRS.columns(values.shape[1])), "<i2")
+    halves[:, : values.shape[1]] = values
+    return halves.view("<i4").astype(np.int64)
+
+
+def _inputs(words: Array, product: Product, count: int) -> Array:
+    return words.astype("<i4").view("<i2")[:, :count] if product.is_narrow else words
+
+
+def _matrix(words: Array, product: Product, tile: Tile, inputs: int) -> Array:
+    """The rows that lie in [tiles, words]."""
+    count, stacked, columns = len(words), product.arithmetic.rows_per_word, product.columns(inputs)
+    grid = (
+        words.reshape(count, -1, columns)
+        if tile.by_rows
+        else words.reshape(count, columns, -1).swapaxes(1, 2)
+    )
+    if product.is_narrow:
+        parts = np.ascontiguousarray(grid, "<i4").view(f"<i{product.weight_bits // 8}")
+        grid = parts.reshape(count, -1, 2 * columns, stacked).swapaxes(2, 3).reshape(count, -1, 2 * columns)
+    return grid[:, : tile.rows, :inputs].reshape(-1, inputs).astype(np.int64)
+
+
+def _matrix_words(product: Product, tile: Tile, inputs: int) -> int:
+    return product.arithmetic.height(tile.rows) * product.columns(inputs)
+
+
+def _with_table(curve: Curve, tables: Mapping[str, Array]) -> Curve:
+    return replace(curve, table=tables[next(iter(curve.tables))].reshape(curve.table.shape))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -194,13 +228,30 @@ class FixedDense(Op):
     def tables(self) -> dict[str, Array]:
         return self.curve.tables if self.curve else {}
 
+    @property
+    def source_sizes(self) -> tuple[int, ...]:
+        return (self.product.columns(self.inputs),)
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        reader, parts = Words(words), []
+        for tile in self.tiling:
+            sizes = tile.rows, _matrix_words(self.product, tile, self.inputs)
+            biases, weights, gains = reader.tiles(
+                tile.count, *sizes, 0 if self.gains is None else PAIRS.columns(tile.rows)
+            )
+            matrix = _matrix(weights, self.product, tile, self.inputs)
+            parts.append((biases.ravel(), matrix, _inputs(gains, PAIRS, tile.rows).ravel()))
+        biases, weights, gains = map(np.concatenate, zip(*parts, strict=True))
+        curve = self.curve and _with_table(self.curve, tables)
+        return replace(self, biases=biases, weights=weights, gains=gains if gains.size else None, curve=curve)
+
     @cached_property
     def _read(self) -> Array:
-        """Kept, since inside an LSTM it runs at every step."""
         return self.product.as_read(self.weights)
 
     def run(self, value: Block) -> Block:
-        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, value.integers)
+        x = _inputs(value.integers, self.product, self.inputs)
+        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, x)
         if self.gains is not None:
             sums = sums * self.gains >> 16
         if self.leak is not None:
@@ -252,21 +303,32 @@ class GruSums(Op):
         words = partial(self.product.words, by_rows=self.tiling[0].by_rows)
         return np.concatenate([np.hstack([b, words(h), c[:, ::3], words(w)]).ravel() for b, h, c, w in tiles])
 
-    def run(self, value: Block) -> Array:
-        """The input's share of the sums, which does not wait for the memory."""
-        driven = self.product.add(
-            np.zeros(1, np.int64), self.product.as_read(self.weights_input), value.integers
-        )
-        driven[..., 2::3] += self.candidate_biases >> np.minimum(value.shift, 31)
-        return driven
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        reader, product, parts = Words(words), self.product, []
+        for tile in self.tiling:
+            hidden, driven = (_matrix_words(product, tile, count) for count in (self.size, self.inputs))
+            b, h, c, w = reader.tiles(tile.count, tile.rows, hidden, tile.rows // 3, driven)
+            parts.append(
+                (
+                    b.ravel(),
+                    _matrix(h, product, tile, self.size),
+                    c.ravel(),
+                    _matrix(w, product, tile, self.inputs),
+                )
+            )
+        b, h, c, w = map(np.concatenate, zip(*parts, strict=True))
+        return replace(self, biases=b, weights_hidden=h, candidate_biases=c, weights_input=w)
 
     @cached_property
-    def _read_hidden(self) -> Array:
-        return self.product.as_read(self.weights_hidden)
+    def _read(self) -> tuple[Array, Array]:
+        return self.product.as_read(self.weights_input), self.product.as_read(self.weights_hidden)
 
-    def recall(self, memory: Array, shift: Array) -> Array:
-        sums: Array = self.product.add(self.biases, self._read_hidden, memory)
-        return sums >> np.minimum(shift, 31)
+    def run(self, value: tuple[Block, Array]) -> tuple[Array, Array]:
+        """The input's share of the sums, and the memory's."""
+        ((words, shift), memory), product = value, self.product
+        driven = product.add(np.zeros(1, np.int64), self._read[0], _inputs(words, product, self.inputs))
+        driven[:, 2::3] += self.candidate_biases >> np.minimum(shift, 31)
+        return driven, product.add(self.biases, self._read[1], memory) >> np.minimum(shift, 31)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -277,7 +339,6 @@ class FixedGru(Op):
     """
 
     template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
-    memory, result_in_memory = "memory", True
 
     narrow: Narrow | None
     sums: GruSums
@@ -318,14 +379,19 @@ class FixedGru(Op):
     def initial_memory(self) -> Array:
         return self.initial
 
-    def run(self, value: Block) -> Block:
-        steps, batch, _ = value.integers.shape
-        memory, states = np.tile(self.initial, (batch, 1)), np.empty((steps, batch, self.size), np.int64)
-        for step, (driven, shift) in enumerate(zip(self.sums.run(value), value.shift, strict=True)):
-            recalled = self.sums.recall(self.narrow.scaled(memory) if self.narrow else memory, shift)
-            exponent = shift + self.exponent
-            gates = self.curve(driven + recalled, exponent) + 2**ONE_BITS
-            candidate = driven[:, 2::3] + 4 * multiply_high(gates[:, 0::3], recalled[:, 2::3])
-            change = (self.curve(candidate, exponent) >> self.excess) - memory
-            memory = states[step] = memory + 4 * multiply_high(gates[:, 1::3], change)
-        return Block(states, np.zeros_like(value.shift))
+    @property
+    def source_sizes(self) -> tuple[int, ...]:
+        return (self.sums.product.columns(self.sums.inputs),)
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        return replace(self, sums=self.sums.loaded(words, tables), curve=_with_table(self.curve, tables))
+
+    def run(self, value: tuple[Block, Array]) -> Array:
+        block, memory = value
+        driven, recalled = self.sums.run((block, self.narrow.scaled(memory) if self.narrow else memory))
+        exponent = block.shift + self.exponent
+        gates = self.curve(driven + recalled, exponent) + 2**ONE_BITS
+        candidate = driven[:, 2::3] + 4 * multiply_high(gates[:, 0::3], recalled[:, 2::3])
+        change = (self.curve(candidate, exponent) >> self.excess) - memory
+        result: Array = memory + 4 * multiply_high(gates[:, 1::3], change)
+        return result

@@ -1,9 +1,9 @@
 """What every kernel call has in common, and the elementwise calls on floats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,15 +26,17 @@ class Op(ABC):
     writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
     has_assembly: ClassVar[bool] = True
     gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
-    memory: ClassVar[str | None] = None  # the array of the state that it reads; it writes "next_" + that
-    result_in_memory: ClassVar[bool] = False  # if so, its scratch does not hold its result
 
     label: str
     size: int
 
     @abstractmethod
     def run(self, value: Any) -> Any:
-        """Takes and gives [steps, batch, n]: float32 arrays, or blocks of integers."""
+        """Takes its sources, joined, and gives its result: [rows, n] of float32, or blocks of integers."""
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        """The twin that computes with what the kernel would read from these constants."""
+        return self
 
     @property
     @abstractmethod
@@ -71,13 +73,31 @@ class Op(ABC):
         return {}
 
     @property
+    def source_sizes(self) -> tuple[int, ...]:
+        """The words that it reads from each of its sources."""
+        return (self.size,)
+
+    @property
     def scratch_size(self) -> int:
         return self.size
 
     @property
     def initial_memory(self) -> Array | None:
-        """Claims a share of `memory`. A call that claims none uses the share that was claimed last."""
+        """A call that has a memory takes it beside its input, and its result is the next one."""
         return None
+
+
+class Axis(NamedTuple):
+    variable: str
+    turns: int
+    stride: int  # of the input, in words
+
+
+class Repeat(NamedTuple):
+    """Calls in nested loops, whose results lie end to end."""
+
+    axes: tuple[Axis, ...]
+    ops: tuple[Op, ...]
 
 
 class Group(NamedTuple):
@@ -144,8 +164,15 @@ class Copy(Sweep):
     def kernel(self) -> str:
         return f"copy_{self.kind}_{self.size}"
 
-    def run(self, value: Array) -> Array:
-        return value
+    @property
+    def writes(self) -> Kind:  # type: ignore[override]
+        return self.kind
+
+    def moved(self, words: Array) -> Array:
+        return words
+
+    def run(self, value: Any) -> Array:
+        return self.moved(value.integers if self.kind == "fixed" else value)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -163,6 +190,9 @@ class Columns(Sweep):
     @property
     def constants(self) -> Array:
         return self.columns.ravel()
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        return replace(self, columns=words[-self.columns.size :].reshape(self.columns.shape))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -188,6 +218,23 @@ class Clamp(Columns):
 
     def run(self, value: Floats) -> Floats:
         return np.clip(value, self.columns[:, 0], self.columns[:, 1])
+
+
+def running_total(values: Floats) -> Floats:
+    """One value after the other, as a kernel adds them."""
+    return values.cumsum(axis=-1)[..., -1:]
+
+
+class Words:
+    """Reads constants in order, as a kernel's pointer does."""
+
+    def __init__(self, words: Array) -> None:
+        self.left = words
+
+    def tiles(self, count: int, *sizes: int) -> list[Array]:
+        """`count` tiles that each hold parts of these sizes. It gives each part as [count, size]."""
+        taken, self.left = np.split(self.left, [count * sum(sizes)])
+        return np.split(taken.reshape(count, -1), np.cumsum(sizes[:-1], dtype=int), axis=1)
 
 
 def accumulate(start: Array, weights: Array, x: Array, multiply: Callable[[Array, Array], Array]) -> Array:

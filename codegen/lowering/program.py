@@ -1,42 +1,53 @@
-"""A lowered policy: a flat list of kernel calls, their constants, and where each value lives."""
+"""A lowered policy: kernel calls with their reads and writes, their constants, and their buffers."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from codegen.lowering.fixed_ops import FixedDense, GruSums
-from codegen.lowering.lstm import LstmJoin, run_lstm
 from codegen.lowering.ops import CALL_BYTES, Array, Copy, Kind, Op
 from codegen.lowering.products import Product
 from codegen.lowering.tiling import Tuning
-from codegen.model.arrays import Floats
 
 
 class Place(NamedTuple):
-    """`offset + agent * stride` values into an array of the state, the observation or the action."""
+    """So many words into an array of the state, the observation or the action."""
 
     array: str
     offset: int = 0
-    stride: int = 0
+    strides: tuple[tuple[str, int], ...] = ()  # what each turn of an enclosing loop adds, by its variable
+
+    def moved(self, offset: int, strides: Iterable[tuple[str, int]] = ()) -> Place:
+        return Place(self.array, self.offset + offset, (*self.strides, *strides))
 
 
 class Call(NamedTuple):
     op: Op
-    source: Place
-    target: Place
-    constant: str | None
-    memory: Place | None
+    sources: tuple[Place, ...]
+    target: Place | None  # None if it works in place
+    constant: str | None = None
+    memory: Place | None = None
+
+    @property
+    def label(self) -> str:
+        return self.op.label
+
+    @property
+    def next_memory(self) -> Place | None:
+        return self.memory and self.memory._replace(array=f"next_{self.memory.array}")
 
 
-class Stage(NamedTuple):
-    agents: int
-    calls: list[Call]
+class Loop(NamedTuple):
+    variable: str
+    turns: int
+    body: list[Call | Loop]
+    label: str
+    measures: bool = False  # whether it starts a magnitude, which its turns add to
 
 
-class Buffer(NamedTuple):
-    kind: Kind
-    size: int
+def calls_in(body: Iterable[Call | Loop]) -> Iterator[Call]:
+    for part in body:
+        yield from calls_in(part.body) if isinstance(part, Loop) else [part]
 
 
 class Constant(NamedTuple):
@@ -53,14 +64,14 @@ class Program:
     input_size: int
     output_size: int
     tuning: Tuning
-    stages: list[Stage] = field(default_factory=list)
-    constants: dict[str, Constant] = field(default_factory=dict)
-    buffers: dict[str, Buffer] = field(default_factory=dict)
-    result: Place = Place("observation")  # noqa: RUF009
+    body: list[Call | Loop]
+    constants: dict[str, Constant]
+    buffers: dict[str, int]  # the scratch of each kind, which it is named after, in words
+    memories: dict[str, Copy]  # each recurrent array of the state, with the call that copies it
 
     @property
     def ops(self) -> list[Op]:
-        return [call.op for stage in self.stages for call in stage.calls]
+        return [call.op for call in calls_in(self.body)]
 
     @property
     def tuned(self) -> bool:
@@ -81,27 +92,14 @@ class Program:
         return self.product is not None
 
     @property
-    def uses_scratch(self) -> bool:
-        return any(call.target.array in self.buffers for stage in self.stages for call in stage.calls)
-
-    @property
-    def copy_action(self) -> Copy | None:
-        copy = Copy(label="output", size=self.output_size, tuning=self.tuning, kind="real")
-        return None if self.result.array == "action" else copy
-
-    @property
-    def memories(self) -> dict[str, Copy]:
-        """Each recurrent array of the state, with the call that copies it."""
-        initial = {op.memory: self.constants[f"initial_{op.memory}"] for op in self.ops if op.memory}
-        return {
-            name: Copy(label="output", size=constant.values.size, tuning=self.tuning, kind=constant.kind)
-            for name, constant in initial.items()
-        }
+    def uses_state(self) -> bool:
+        places = (place for call in calls_in(self.body) for place in (*call.sources, call.target) if place)
+        return any(place.array not in ("observation", "action") for place in places)
 
     @property
     def kernels(self) -> list[Op]:
         """One call for each function that the header defines."""
-        ops = filter(None, [*self.ops, self.copy_action, *self.memories.values()])
+        ops = [*self.ops, *self.memories.values()]
         return list({part.kernel: part for op in ops for part in op.parts}.values())
 
     @property
@@ -116,20 +114,10 @@ class Program:
 
     @property
     def ram_bytes(self) -> int:
-        memory = sum(copy.size for copy in self.memories.values())
-        return 4 * (2 * memory + sum(buffer.size for buffer in self.buffers.values()))
+        return 4 * (2 * sum(copy.size for copy in self.memories.values()) + sum(self.buffers.values()))
 
-    def run(self, observations: Floats) -> Floats:
+    def run(self, observations: Array) -> Array:
         """What the generated code computes from reset. All is NaN if any step would be refused."""
-        steps, batch, _ = observations.shape
-        value = observations.astype(np.float32)
-        try:
-            with np.errstate(all="ignore"):
-                for agents, calls in self.stages:
-                    value = value.reshape(steps, batch * agents, -1)
-                    ops = (call.op for call in calls)
-                    for op in ops:
-                        value = run_lstm(op, ops, value) if isinstance(op, LstmJoin) else op.run(value)
-        except OverflowError:
-            return np.full((steps, batch, self.output_size), np.nan, np.float32)
-        return value.reshape(steps, batch, -1)
+        from codegen.lowering.interpreter import interpret
+
+        return interpret(self, observations)

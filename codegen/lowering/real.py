@@ -1,17 +1,19 @@
 """The float kernels: for the host, for very small networks, and wherever integers would lose accuracy."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from codegen.lowering.between import between
-from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, accumulate
+from codegen.lowering.floats import lower_on_floats
+from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, Repeat, Words, accumulate
 from codegen.lowering.schedules import FLOAT_ARITHMETIC
-from codegen.lowering.steps import Step
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling, tiled
-from codegen.model import GRU, Activate, Activation, Dense
+from codegen.lowering.windows import on_each_window
+from codegen.model import GRU, Activate, Activation, Convolution, Dense
 from codegen.model.arrays import Floats
+from codegen.model.rewrites import Step
 
 CORE_HEIGHTS = (4, 5, 6, 7, 8)
 VECTOR_HEIGHTS = (12,)  # three vectors of sums hide an addition's latency, and fit an Xtensa's registers
@@ -50,6 +52,18 @@ class RealDense(Op):
         tiles = tiled(np.column_stack([self.biases, self.weights]), self.tiling)
         return np.concatenate([alike.transpose(0, 2, 1).ravel() for alike in tiles])
 
+    @property
+    def source_sizes(self) -> tuple[int, ...]:
+        return (self.inputs,)
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        reader, columns = Words(words), 1 + self.inputs
+        tiles = (
+            reader.tiles(t.count, columns * t.rows)[0].reshape(t.count, columns, -1) for t in self.tiling
+        )
+        rows = np.vstack([alike.swapaxes(1, 2).reshape(-1, columns) for alike in tiles])
+        return replace(self, biases=rows[:, 0], weights=rows[:, 1:])
+
     def run(self, value: Floats) -> Floats:
         sums = accumulate(self.biases, self.weights, value, np.multiply)
         return sums + np.abs(sums) if self.relu else sums
@@ -60,7 +74,6 @@ class RealGru(Op):
     """Sums the input and the memory into one scratch, guards it, and applies the gates."""
 
     template, writes, has_assembly, code_bytes = "real_gru", "real", False, 500 + 3 * CALL_BYTES
-    memory, result_in_memory = "memory", True
 
     layer: GRU
     driven: RealDense
@@ -91,11 +104,23 @@ class RealGru(Op):
     def initial_memory(self) -> Array:
         return self.layer.initial_hidden_state.astype(np.float32)
 
-    def run(self, value: Floats) -> Floats:
-        return self.layer.run(value, np.float32)
+    @property
+    def source_sizes(self) -> tuple[int, ...]:
+        return self.driven.source_sizes
+
+    def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
+        driven, recalled = np.split(words, [self.driven.constants.size])
+        return replace(
+            self, driven=self.driven.loaded(driven, tables), recalled=self.recalled.loaded(recalled, tables)
+        )
+
+    def run(self, value: tuple[Floats, Floats]) -> Floats:
+        x, memory = value
+        driven, recalled = self.guard.run(self.driven.run(x)), self.guard.run(self.recalled.run(memory))
+        return self.layer.advance(driven, recalled, [memory])[0]
 
 
-def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op]:
+def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op | Repeat]:
     def dense(label: str, weights: Floats, biases: Floats, relu: bool = False) -> RealDense:
         tiling = plan_tiling(len(weights), weights.shape[1:], heights, FLOAT_ARITHMETIC, tuning)
         weights, biases = ((array / (2 if relu else 1)).astype(np.float32) for array in (weights, biases))
@@ -103,14 +128,15 @@ def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> l
             label=label, size=len(weights), weights=weights, biases=biases, relu=relu, tiling=tiling
         )
 
-    ops: list[Op] = []
-    again = partial(lower_real, tuning=tuning, heights=heights)
+    ops: list[Op | Repeat] = []
     for step in steps:
         label, layer, size = step.label, step.layer, step.layer.output_size
-        if isinstance(layer, Dense):
-            ops.append(dense(label, layer.weights, layer.biases, layer.activation is Activation.RELU))
-            if layer.activation not in (Activation.RELU, Activation.IDENTITY):
-                ops += between(Step(label, Activate(size, layer.activation, layer.alpha)), tuning, again)
+        if isinstance(layer, Dense | Convolution):
+            matrix = layer if isinstance(layer, Dense) else layer.dense
+            op = dense(label, matrix.weights, matrix.biases, matrix.activation is Activation.RELU)
+            ops += [op] if isinstance(layer, Dense) else on_each_window(layer.window, [op], "real", tuning)
+            if matrix.activation not in (Activation.RELU, Activation.IDENTITY):
+                ops += lower_on_floats(Step(label, Activate(size, matrix.activation, matrix.alpha)), tuning)
         elif isinstance(layer, GRU):
             driven = dense(label, layer.weights_input, layer.biases_input)
             recalled = dense(label, layer.weights_hidden, layer.biases_hidden)
@@ -119,5 +145,5 @@ def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> l
                 RealGru(label=label, size=size, layer=layer, driven=driven, recalled=recalled, guard=guard)
             )
         else:
-            ops += between(step, tuning, again)
+            ops += lower_on_floats(step, tuning)
     return ops

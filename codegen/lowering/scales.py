@@ -35,9 +35,16 @@ class Scale(NamedTuple):
         high = 1.001 * reach / unit
         return cls(np.full(len(reach), unit), -high, high, high / 2, shifted=False)
 
+    def repeated(self, size: int) -> Scale:
+        """For more or fewer pixels of an image, whose channels each have one unit."""
+        unit, low, high, usual = (
+            np.resize(part, size) for part in (self.unit, self.low, self.high, self.usual)
+        )
+        return self._replace(unit=unit, low=low, high=high, usual=usual)
+
 
 def input_weights(layer: Layer) -> Floats:
-    return layer.parameters["weights" if isinstance(layer, Dense) else "weights_input"].astype(np.float64)
+    return layer.parameters["weights_input" if isinstance(layer, GRU) else "weights"].astype(np.float64)
 
 
 def floor_bits(layer: Layer, unit: Floats) -> int:
@@ -113,9 +120,15 @@ def curve_unit(curve: Curve, finest: float) -> tuple[float, int]:
     return curve.segment * 2.0 ** (exponent - 32), exponent
 
 
+def strengths(layer: Layer, channels: int) -> Floats:
+    """The largest weight on each channel of a matrix's input, which for a plain vector is on each value."""
+    largest: Floats = np.abs(input_weights(layer)).reshape(-1, channels).max(axis=0)
+    return largest
+
+
 def by_importance(unit: Floats, following: Layer) -> Floats:
     """Coarsens the rows that the next layer barely uses, so that they never set a block's shift."""
-    strength = np.abs(input_weights(following)).max(axis=0)
+    strength = strengths(following, len(unit))
     used = strength > 0
     even = np.divide(_middle(unit * strength), strength, out=np.zeros(len(unit)), where=used)
     result: Floats = np.maximum(unit, even) * used

@@ -85,7 +85,7 @@ def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Compar
 
 
 def _affordable_rows(policy: Policy) -> int:
-    multiply_adds = sum(n * a.size for leaf, n in policy.network.leaves() for a in leaf.parameters.values())
+    multiply_adds = sum(agents * leaf.multiply_adds for leaf, agents in policy.network.leaves())
     return _CHECKED_MULTIPLY_ADDS // max(1, multiply_adds)
 
 

@@ -3,6 +3,7 @@
 from codegen.model.activations import Activation
 from codegen.model.airframe import Airframe
 from codegen.model.containers import MLP, MultiAgent, Sequential
+from codegen.model.graph import Graph, GraphBuilder, Node, State, Value
 from codegen.model.layers import (
     Activate,
     Clip,
@@ -16,6 +17,8 @@ from codegen.model.layers import (
 )
 from codegen.model.policy import Example, Policy
 from codegen.model.recurrent import GRU, LSTM
+from codegen.model.vectors import Argmax, Combine, L2Norm, Select, Softmax
+from codegen.model.windows import Convolution, Pool, Window
 
 __all__ = [
     "GRU",
@@ -24,16 +27,29 @@ __all__ = [
     "Activate",
     "Activation",
     "Airframe",
+    "Argmax",
     "Clip",
+    "Combine",
+    "Convolution",
     "Dense",
     "Example",
+    "Graph",
+    "GraphBuilder",
+    "L2Norm",
     "Layer",
     "LayerNorm",
     "MultiAgent",
+    "Node",
     "Policy",
+    "Pool",
     "Rescale",
     "SampleAndSquash",
+    "Select",
     "Sequential",
+    "Softmax",
     "Standardize",
+    "State",
     "TD3Sampling",
+    "Value",
+    "Window",
 ]

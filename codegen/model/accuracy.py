@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from codegen.model.activations import Activation
 from codegen.model.arrays import Floats
+from codegen.model.containers import with_leaves
 from codegen.model.input_range import input_range
-from codegen.model.layers import Layer
+from codegen.model.layers import Activate, Layer
+from codegen.model.vectors import Argmax
 
 TOLERANCE = 1e-5
 _ROUNDING_TRIALS = 8
@@ -60,11 +63,15 @@ def compare(
 
     Where float32 itself cannot do that well on these observations, its rounding is allowed, up to a cap.
     """
+    *others, last = (leaf for leaf, _ in network.leaves())
+    if isinstance(last, Argmax):
+        network = with_leaves(network, iter([*others, Activate(last.size, Activation.IDENTITY)]))
+        actions, expected = _as_logits(network.run(observations), actions, expected)
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
     allowed = np.broadcast_to(tolerance.error * np.maximum(unit, size * tolerance.is_relative), error.shape)
-    if tolerance.sizes:
+    if tolerance.sizes and not isinstance(last, Argmax):
         most = np.maximum(tolerance.error * np.array(tolerance.sizes), TOLERANCE * np.maximum(1, size))
         allowed = np.minimum(allowed, most)
     share = float((error / allowed).max())
@@ -81,6 +88,16 @@ def compare(
         float(error[worst]),
         float(allowed[worst]),
     )
+
+
+def _as_logits(logits: Floats, given: Floats, expected: Floats) -> tuple[Floats, Floats]:
+    """Another index is off by half the gap between the two logits, as each may have moved that far."""
+    matches = [np.arange(logits.shape[-1]) == index for index in (given, expected)]
+    chosen = [
+        np.where(m.any(axis=-1, keepdims=True), (logits * m).sum(axis=-1, keepdims=True), np.nan)
+        for m in matches
+    ]
+    return logits + (chosen[0] - chosen[1]) / 2, logits
 
 
 def _float32_error(network: Layer, observations: Floats) -> Floats:

@@ -1,19 +1,20 @@
 """Layers made of layers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model.arrays import Floats, FloatType
-from codegen.model.layers import Dense, Layer
+from codegen.model.graph import Graph
+from codegen.model.layers import Dense, Layer, Remembering
 
 
 @dataclass(frozen=True, eq=False)
-class Sequential(Layer):
+class Sequential(Remembering):
     layers: Sequence[Layer]
 
     def __post_init__(self) -> None:
@@ -37,21 +38,20 @@ class Sequential(Layer):
 
     @property
     def children(self) -> dict[str, Layer]:
-        """The layers, by the names that they have in C++."""
         return {f"layer_{index}": layer for index, layer in enumerate(self.layers)}
 
-    def leaves(self, agents: int = 1) -> Iterator[tuple[Layer, int]]:
-        for layer in self.layers:
-            yield from layer.leaves(agents)
+    def with_children(self, children: Sequence[Layer]) -> Layer:
+        return replace(self, layers=children)
 
-    def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        for layer in self.layers:
-            x = layer.run(x, dtype)
-        return x
+    @cached_property
+    def memory(self) -> Floats:
+        return np.concatenate([layer.memory for layer in self.layers])
 
-    def stepper(self) -> Callable[[Floats], Floats]:
-        steps = [layer.stepper() for layer in self.layers]
-        return lambda x: reduce(lambda values, step: step(values), steps, x)
+    def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
+        shares = np.split(memory, np.cumsum([layer.memory.size for layer in self.layers]), axis=-1)
+        for index, layer in enumerate(self.layers):
+            x, shares[index] = layer.resume(x, shares[index], dtype)
+        return x, np.hstack(shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class MLP(Sequential):
 
 
 @dataclass(frozen=True, eq=False)
-class MultiAgent(Layer):
+class MultiAgent(Remembering):
     """Runs one shared network on each of `agents` equal slices of the input."""
 
     content: Layer
@@ -94,46 +94,54 @@ class MultiAgent(Layer):
     def output_size(self) -> int:
         return self.agents * self.content.output_size
 
+    @property
+    def children(self) -> dict[str, Layer]:
+        return {"content": self.content}
+
+    def with_children(self, children: Sequence[Layer]) -> Layer:
+        return replace(self, content=children[0])
+
     def leaves(self, agents: int = 1) -> Iterator[tuple[Layer, int]]:
         return self.content.leaves(agents * self.agents)
 
-    def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        steps, batch, _ = x.shape
-        each = self.content.run(x.reshape(steps, batch * self.agents, self.content.input_size), dtype)
-        return each.reshape(steps, batch, self.output_size)
+    @property
+    def memory(self) -> Floats:
+        return np.tile(self.content.memory, self.agents)
 
-    def stepper(self) -> Callable[[Floats], Floats]:
-        step = self.content.stepper()
-        return lambda x: step(x.reshape(-1, self.content.input_size)).reshape(len(x), -1)
+    def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
+        steps, batch, _ = x.shape
+        rows, content = batch * self.agents, self.content
+        each = x.reshape(steps, rows, content.input_size), memory.reshape(rows, content.memory.size)
+        y, kept = content.resume(*each, dtype)
+        return y.reshape(steps, batch, self.output_size), kept.reshape(memory.shape)
 
 
 def with_leaves(layer: Layer, leaves: Iterator[Layer]) -> Layer:
     """The same tree, with its elementary layers replaced in running order."""
-    if isinstance(layer, Sequential):
-        return replace(layer, layers=[with_leaves(child, leaves) for child in layer.layers])
-    if isinstance(layer, MultiAgent):
-        return replace(layer, content=with_leaves(layer.content, leaves))
-    return next(leaves)
+    children = [with_leaves(child, leaves) for child in layer.children.values()]
+    return layer.with_children(children) if children else next(leaves)
 
 
 def cast(layer: Layer, dtype: FloatType) -> Layer:
     """The same tree, with every array in `dtype`."""
-    changes: dict[str, object] = {name: array.astype(dtype) for name, array in layer.parameters.items()}
-    if isinstance(layer, Sequential):
-        changes["layers"] = [cast(child, dtype) for child in layer.layers]
-    elif isinstance(layer, MultiAgent):
-        changes["content"] = cast(layer.content, dtype)
-    return type(layer)(**vars(layer) | changes)
+    own: Layer = layer.with_parameters({name: a.astype(dtype) for name, a in layer.parameters.items()})
+    return own.with_children([cast(child, dtype) for child in layer.children.values()])
 
 
 def walk(layer: Layer) -> Iterator[Layer]:
     """Every node of the tree, parents first."""
     yield layer
-    if isinstance(layer, Sequential):
-        for child in layer.layers:
-            yield from walk(child)
-    elif isinstance(layer, MultiAgent):
-        yield from walk(layer.content)
+    for child in layer.children.values():
+        yield from walk(child)
+
+
+def in_series(layer: Layer, agents: int = 1) -> Iterator[tuple[Layer, int]]:
+    """As `leaves`, but a graph stays whole, so that each layer takes just what the one before it gives."""
+    if isinstance(layer, Graph) or not layer.children:
+        yield layer, agents
+        return
+    for child in layer.children.values():
+        yield from in_series(child, agents * layer.agents if isinstance(layer, MultiAgent) else agents)
 
 
 def appended(actor: Layer, layer: Layer) -> Sequential:

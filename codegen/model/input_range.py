@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.model.arrays import Floats
+from codegen.model.containers import in_series
 from codegen.model.layers import Clip, Dense, Layer, Rescale, Standardize, TD3Sampling
 from codegen.model.recurrent import Recurrent
 
@@ -47,7 +48,7 @@ def _stated(network: Layer) -> InputRange | None:
     """What the first layers imply, carried back through any change of units before them."""
     scale, offset = np.ones(network.input_size), np.zeros(network.input_size)
     found = None
-    for leaf, agents in network.leaves():
+    for leaf, agents in in_series(network):
         if isinstance(leaf, Clip | TD3Sampling):
             continue
         if agents * leaf.input_size != network.input_size:

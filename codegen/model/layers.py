@@ -1,8 +1,9 @@
 """The leaves of a network, each with its reference maths."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,21 +25,82 @@ class Layer(ABC):
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         """Maps [steps, batch, in] to [steps, batch, out] from reset, computing in `dtype`."""
 
+    @property
+    def memory(self) -> Floats:
+        """All that it remembers between steps, as it is after a reset."""
+        return np.zeros(0, np.float32)
+
+    def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
+        """As `run`, but from `memory` [batch, n]. It also gives the memory after the last step."""
+        return self.run(x, dtype), memory
+
     def stepper(self) -> Callable[[Floats], Floats]:
         """A function from [batch, in] to [batch, out] that starts from reset and remembers between calls."""
-        return lambda x: self.run(x[None])[0]
+        memory = self.memory.astype(np.float64)
+
+        def step(x: Floats) -> Floats:
+            nonlocal memory
+            y, memory = self.resume(x[None], np.broadcast_to(memory, (len(x), memory.shape[-1])), np.float64)
+            return y[0]  # type: ignore[no-any-return]
+
+        return step
+
+    @property
+    def children(self) -> dict[str, Layer]:
+        """The layers that it is made of, in running order and by the names that they have in C++."""
+        return {}
+
+    def with_children(self, children: Sequence[Layer]) -> Layer:
+        return self
 
     def leaves(self, agents: int = 1) -> Iterator[tuple[Layer, int]]:
         """Each elementary layer in running order, with the number of agents that share it."""
-        yield self, agents
+        for child in self.children.values():
+            yield from child.leaves(agents)
+        if not self.children:
+            yield self, agents
 
     @property
     def parameters(self) -> dict[str, Floats]:
         """This layer's own arrays, by name."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        fields = {name: getattr(self, name) for name in getattr(self, "__dataclass_fields__", ())}
+        return {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+
+    def with_parameters(self: Any, arrays: dict[str, Floats]) -> Any:
+        return replace(self, **arrays)
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(array.size for array in self.parameters.values())
+
+    @property
+    def structure(self) -> str:
+        """What decides its result, other than its description, its parameters and its children."""
+        return ""
 
     def _check(self, name: str, *shape: int | None, bounds: bool = False) -> None:
         object.__setattr__(self, name, checked(getattr(self, name), name, shape, bounds=bounds))
+
+
+class Remembering(Layer):
+    """A layer that has a memory, or may hold layers that have."""
+
+    @abstractmethod
+    def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]: ...
+
+    def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
+        return self.resume(x, np.tile(self.memory.astype(dtype), (x.shape[1], 1)), dtype)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Sized(Layer):
+    """A layer that has no weights to give its size."""
+
+    size: int
+
+    @property
+    def input_size(self) -> int:
+        return self.size
 
 
 def linear(x: Floats, weights: Floats, biases: Floats, dtype: FloatType) -> Floats:
@@ -90,16 +152,11 @@ class Dense(Activated):
 
 
 @dataclass(frozen=True, eq=False)
-class Activate(Activated):
+class Activate(Activated, Sized):
     """An activation that follows no dense layer."""
 
-    size: int
     activation: Activation
     alpha: float | None = None
-
-    @property
-    def input_size(self) -> int:
-        return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         return self.activation(x.astype(dtype), self.alpha)
@@ -182,18 +239,11 @@ class SampleAndSquash(Layer):
         return result
 
 
-@dataclass(frozen=True, eq=False)
-class TD3Sampling(Layer):
+class TD3Sampling(Sized):
     """TD3's head. Without its exploration noise it is a clamp to [-1, 1]."""
-
-    size: int
 
     def __str__(self) -> str:
         return "td3 clamp to [-1, 1]"
-
-    @property
-    def input_size(self) -> int:
-        return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         result: Floats = np.clip(x.astype(dtype), -1, 1)

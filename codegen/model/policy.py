@@ -13,11 +13,12 @@ from codegen.errors import CodegenError, quoted
 from codegen.model.accuracy import Comparison, compare
 from codegen.model.airframe import Airframe
 from codegen.model.arrays import Floats, FloatType, checked
-from codegen.model.containers import Sequential, widest
-from codegen.model.layers import Activate, Activated, Clip, Layer, LayerNorm, Rescale, Standardize
-from codegen.model.recurrent import GRU, LSTM
+from codegen.model.containers import Sequential, in_series, walk, widest
+from codegen.model.layers import Activated, Clip, Layer, Rescale, SampleAndSquash, Standardize, TD3Sampling
+from codegen.model.recurrent import Recurrent
 from codegen.model.terms import ErrorLimits
 from codegen.model.training import Conditions, Score
+from codegen.model.vectors import Argmax, L2Norm, Softmax
 
 UNFINISHED = "UNFINISHED"  # starts the name of a policy whose training was stopped or diverged
 
@@ -100,8 +101,14 @@ class Policy:
     file_sha256: str | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
-        if all(isinstance(leaf, Activate) for leaf, _ in self.network.leaves()):
+        if not any(
+            leaf.parameters or isinstance(leaf, SampleAndSquash | TD3Sampling)
+            for leaf, _ in self.network.leaves()
+        ):
             raise CodegenError("the network has no weights")
+        choices = [leaf for leaf, _ in self.network.leaves() if isinstance(leaf, Argmax)]
+        if choices and (len(choices) > 1 or not self.discrete):
+            raise CodegenError("an argmax must be the policy's last layer, with no clip or scale after it")
         limits.require(len(list(self.actor.leaves())), limits.LAYERS, "layers")
         limits.require(widest(self.network), limits.WIDTH, "units in one layer")
         limits.require(self.parameter_count, limits.PARAMETERS, "parameters")
@@ -152,24 +159,30 @@ class Policy:
 
     @property
     def recurrent(self) -> bool:
-        return any(isinstance(leaf, GRU | LSTM) for leaf, _ in self.actor.leaves())
+        return self.actor.memory.size > 0
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the action is an index."""
+        *_, (last, agents) = in_series(self.network)
+        return isinstance(last, Argmax) and agents == 1
 
     @property
     def normaliser(self) -> Standardize | Rescale | None:
         """The actor's first layer, if it normalises."""
-        first, _ = next(self.actor.leaves())
+        first, _ = next(in_series(self.actor))
         return first if isinstance(first, Standardize | Rescale) else None
 
     @property
     def bounded(self) -> bool:
         """Whether every action stays between two bounds, whatever the observation."""
-        for leaf, _ in reversed(list(self.network.leaves())):
+        for leaf, _ in reversed(list(in_series(self.network))):
             if isinstance(leaf, Clip) and np.isfinite([leaf.low, leaf.high]).all():
                 return True
             if isinstance(leaf, Activated):
                 return leaf.activation.bounded
             if not isinstance(leaf, Clip | Rescale | Standardize):
-                return not isinstance(leaf, LayerNorm)
+                return isinstance(leaf, Recurrent | SampleAndSquash | TD3Sampling | L2Norm | Softmax | Argmax)
         return False
 
     @property
@@ -205,6 +218,7 @@ class Policy:
             digest.update(f"{agents} {leaf} {leaf.input_size} {leaf.output_size};".encode())
             for array in leaf.parameters.values():
                 digest.update(array.astype("<f8").tobytes())
+        digest.update("".join(layer.structure for layer in walk(self.network)).encode())
         return digest.hexdigest()
 
     def runs_at(self, hz: float) -> bool:

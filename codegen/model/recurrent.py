@@ -1,18 +1,17 @@
 """The layers that remember."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from codegen.model.activations import Activation
 from codegen.model.arrays import Floats, FloatType
-from codegen.model.layers import Layer, linear
+from codegen.model.layers import Remembering, linear
 
 
 @dataclass(frozen=True, eq=False)
-class Recurrent(Layer):
+class Recurrent(Remembering):
     weights_input: Floats
     biases_input: Floats
     weights_hidden: Floats
@@ -20,7 +19,7 @@ class Recurrent(Layer):
     initial_hidden_state: Floats
 
     @abstractmethod
-    def _advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
+    def advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
         """The next memory, hidden state first, from the sums over the input and over the hidden state."""
 
     @property
@@ -31,25 +30,18 @@ class Recurrent(Layer):
     def output_size(self) -> int:
         return len(self.initial_hidden_state)
 
-    def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        step, states = self._from_sums(dtype), np.empty((*x.shape[:2], self.output_size), dtype)
-        for index, driven in enumerate(linear(x, self.weights_input, self.biases_input, dtype)):
-            states[index] = step(driven)
-        return states
+    @property
+    def memory(self) -> Floats:
+        return np.concatenate([a for name, a in self.parameters.items() if name.startswith("initial_")])
 
-    def stepper(self) -> Callable[[Floats], Floats]:
-        step = self._from_sums(np.float64)
-        return lambda x: step(linear(x, self.weights_input, self.biases_input, np.float64))
-
-    def _from_sums(self, dtype: FloatType) -> Callable[[Floats], Floats]:
+    def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
         weights, biases = self.weights_hidden.T.astype(dtype), self.biases_hidden.astype(dtype)
-        memory = [a.astype(dtype) for name, a in self.parameters.items() if name.startswith("initial_")]
-
-        def step(driven: Floats) -> Floats:
-            memory[:] = self._advance(driven, memory[0] @ weights + biases, memory)
-            return memory[0]
-
-        return step
+        parts = np.split(memory, memory.shape[-1] // self.output_size, axis=-1)
+        states = np.empty((*x.shape[:2], self.output_size), dtype)
+        for index, driven in enumerate(linear(x, self.weights_input, self.biases_input, dtype)):
+            parts = self.advance(driven, parts[0] @ weights + biases, parts)
+            states[index] = parts[0]
+        return states, np.hstack(parts)
 
     def _check_gates(self, gates: int) -> None:
         self._check("initial_hidden_state", None)
@@ -76,7 +68,7 @@ class GRU(Recurrent):
     def activation(self) -> Activation:
         return Activation.FAST_TANH if self.fast else Activation.TANH
 
-    def _advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
+    def advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
         size, tanh = self.output_size, self.activation
         gates = 0.5 + 0.5 * tanh((driven[..., :-size] + recalled[..., :-size]) / 2)
         reset, update = gates[..., :size], gates[..., size:]
@@ -97,7 +89,7 @@ class LSTM(Recurrent):
     def __str__(self) -> str:
         return "lstm"
 
-    def _advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
+    def advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
         admit, keep, candidate, show = np.split(driven + recalled, 4, axis=-1)
         sigmoid = Activation.SIGMOID
         cell = sigmoid(keep) * memory[1] + sigmoid(admit) * np.tanh(candidate)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model import MLP, Layer, MultiAgent, Policy, Sequential
+from codegen.model import MLP, Graph, Layer, MultiAgent, Policy
 from codegen.model.arrays import FLOAT32_MAX, Floats, checked
 from codegen.model.containers import walk
 from codegen.persist_code.c import description, naming
@@ -76,9 +76,8 @@ class _Node:
         return sum(size for _, _, size in self.initial_states())
 
     def memory_offset(self, name: str) -> int:
-        return sum(
-            child.memory_size for child in list(self.children.values())[: list(self.children).index(name)]
-        )
+        later = list(self.children.values())[list(self.children).index(name) :]
+        return self.memory_size - sum(child.memory_size for child in later)
 
     def initial_states(self, path: str = "", offset: int = 0) -> Iterator[tuple[str, int, int]]:
         """The name, offset and size of each array that a share of the memory starts from."""
@@ -93,12 +92,11 @@ class _Node:
 
 
 def _node(layer: Layer) -> _Node:
-    children = layer.children if isinstance(layer, Sequential) else {}
-    if isinstance(layer, MultiAgent):
-        children = {"content": layer.content}
     # C++ has no literal for a clip's infinite bound.
     arrays = {name: array.clip(-FLOAT32_MAX, FLOAT32_MAX) for name, array in layer.parameters.items()}
-    return _Node(layer, {name: _node(child) for name, child in children.items()}, arrays)
+    if isinstance(layer, Graph):
+        arrays = {f"initial_state_{index}": state.initial for index, state in enumerate(layer.states)}
+    return _Node(layer, {name: _node(child) for name, child in layer.children.items()}, arrays)
 
 
 def _policy_node(policy: Policy) -> _Node:

@@ -145,7 +145,7 @@ DAMAGE = {
     "compression plug-in": lambda file: put(
         file, WEIGHTS, shape=(12, 22), dtype="f4", compression=32015, allow_unknown_filter=True
     ),
-    "has version 3": lambda file: file.create_group("policy_codegen").attrs.create("version", "3"),
+    "has version 4": lambda file: file.create_group("policy_codegen").attrs.create("version", "4"),
 }
 
 

@@ -18,7 +18,7 @@ LAYERS = {
     "gru": "standardize; gru; gru; dense elu; dense identity",
     "heads": "standardize; dense elu; lstm; layer norm, epsilon 1e-05; dense identity",
     "squashed": "dense relu; dense relu; dense tanh",
-    "clamped": "dense tanh; dense identity; clip to [0, 6]; dense identity",
+    "clamped": "dense tanh; dense identity; clip to [0, 2]; dense identity",
     "activations": "dense identity; layer norm, epsilon 1e-05; silu; dense elu 0.7; dense leaky_relu 0.2;"
     " dense silu; dense gelu_erf; dense gelu_tanh; dense softsign; dense sigmoid; dense identity",
 }

@@ -14,9 +14,10 @@ from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS
-from codegen.lowering.steps import stages
+from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import GRU, Dense, Example, Policy, Rescale, Sequential, Standardize
+from codegen.model.rewrites import Step
 from tests.support.builds import CORE, HOST
 from tests.support.policies import Seeded, policies, raptor
 
@@ -87,8 +88,8 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
         ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
         return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
 
-    for _, steps in stages(policy):
-        ops = lower_fixed(steps, TUNINGS[0], product=product)
+    for path in flattened(policy).paths():
+        ops = lower_fixed([Step(node.label, node.layer) for node in path], TUNINGS[0], product=product)
         for source, narrow, op in zip(ops, ops[1:], ops[2:], strict=False):
             if not isinstance(narrow, Narrow):
                 continue

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from codegen import CodegenError
 from codegen.lowering import lower
 from codegen.lowering.curves import fit_curve
-from codegen.lowering.fixed_ops import FixedDense, FixedGru, Normalise, Quantise
+from codegen.lowering.fixed_ops import FixedDense, FixedGru, Quantise, ShiftLeft
 from codegen.lowering.products import WORDS
 from codegen.model import GRU, Activation, Clip, Dense, Policy, Rescale, Sequential, Standardize
 from codegen.model.accuracy import compare
@@ -63,7 +63,7 @@ def test_no_integers_at_all_can_overflow_a_dense_layer(policy):
     """Interval arithmetic on the packed integers, with half a unit of rounding for each product."""
     low = high = None
     for op in lower(policy, CORE, "float32").program.ops:
-        if isinstance(op, Quantise | Normalise):
+        if isinstance(op, Quantise | ShiftLeft):
             signed = isinstance(op, Quantise) or low.min() < 0
             low, high = np.full(op.size, -(2.0**31) * signed), np.full(op.size, 2.0**31)
         elif isinstance(op, FixedDense):

@@ -1,6 +1,6 @@
 """The generated C is compiled, run, and compared."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.planner import assemble
 from codegen.lowering.real import CORE_HEIGHTS, lower_real
-from codegen.lowering.steps import stages
+from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import Dense, Policy, Sequential, Standardize
 from codegen.model.probes import probes
@@ -47,11 +47,8 @@ SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 def both_families(tuning=TUNINGS[0], make=with_every_layer):
     """Headers for one policy with every integer kernel, and with every float kernel."""
     policy, headers = make(), []
-    for family in (
-        lambda steps: lower_fixed(steps, tuning, 0),
-        lambda steps: lower_real(steps, tuning, CORE_HEIGHTS),
-    ):
-        program = assemble(policy.input_size, [(n, family(steps)) for n, steps in stages(policy)], tuning)
+    for family in (lower_fixed, partial(lower_real, heights=CORE_HEIGHTS)):
+        program = assemble(flattened(policy), family, tuning)
         headers.append((policy, c_files(policy, program, "policy")))
     return headers
 

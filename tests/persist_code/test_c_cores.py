@@ -1,6 +1,7 @@
 """Every precision on every core: the compiled code, tuned and plain, against its NumPy twin."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.planner import assemble
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
-from codegen.lowering.steps import stages
+from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import Policy
 from codegen.model.containers import widest
@@ -44,8 +45,7 @@ SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("z
 
 
 def built_with(policy, product, tuning):
-    calls = [(n, lower_fixed(steps, tuning, product=product)) for n, steps in stages(policy)]
-    program = assemble(policy.input_size, calls, tuning)
+    program = assemble(flattened(policy), partial(lower_fixed, product=product), tuning)
     return program, c_files(policy, program, "policy")
 
 

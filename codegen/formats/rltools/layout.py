@@ -6,18 +6,27 @@ from codegen.model import (
     MLP,
     Activate,
     Activation,
+    Argmax,
     Clip,
+    Combine,
+    Convolution,
     Dense,
+    Graph,
+    L2Norm,
     Layer,
     LayerNorm,
+    Pool,
     Rescale,
     SampleAndSquash,
+    Select,
     Sequential,
+    Softmax,
     Standardize,
 )
+from codegen.model.containers import walk
 
 OWN_GROUP = "policy_codegen"
-OWN_VERSION = 2
+OWN_VERSION, GRAPH_VERSION = 2, 3  # a file only gets the later one if it needs it
 ROOT_GROUPS = ("actor", "example", OWN_GROUP)
 
 # The fields of a policy that our own group stores as subgroups, with their datasets.
@@ -51,6 +60,16 @@ OWN_TYPE_NAMES: dict[type[Layer], str] = {
     Clip: "clip",
     Rescale: "rescale",
 }
+GRAPH_TYPE_NAMES: dict[type[Layer], str] = {
+    Graph: "graph",
+    Select: "select",
+    Combine: "combine",
+    Convolution: "convolution",
+    Pool: "pool",
+    L2Norm: "l2_norm",
+    Softmax: "softmax",
+    Argmax: "argmax",
+}
 
 _GATE_PARAMETERS = ("weights_input", "biases_input", "weights_hidden", "biases_hidden")
 PARAMETER_NAMES: dict[type[Layer], tuple[str, ...]] = {
@@ -66,8 +85,8 @@ PARAMETER_NAMES: dict[type[Layer], tuple[str, ...]] = {
 
 def unknown_to_rltools(actor: Layer) -> Layer | None:
     """The first layer that RLtools cannot run."""
-    for leaf, _ in actor.leaves():
-        if type(leaf) in OWN_TYPE_NAMES or (
+    for leaf in walk(actor):
+        if type(leaf) in OWN_TYPE_NAMES | GRAPH_TYPE_NAMES or (
             isinstance(leaf, Dense) and leaf.activation not in RLTOOLS_ACTIVATIONS
         ):
             return leaf

@@ -1,10 +1,13 @@
 """From RLtools' tree to layers. Files carry no version, so each generation's habit is detected alone."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from codegen import limits
 from codegen.errors import CodegenError, at, quoted
+from codegen.formats.rltools.graphs import read_graph_group
 from codegen.formats.rltools.layout import (
+    GRAPH_TYPE_NAMES,
     OWN_TYPE_NAMES,
     PARAMETER_NAMES,
     RLTOOLS_ACTIVATIONS,
@@ -64,6 +67,8 @@ class LayerReader:
         if kind is None and group.find(WRAPPER_CONTENT) is not None:
             return self._wrapper(group, path, width)
         with at(path):
+            if self.own and kind in GRAPH_TYPE_NAMES.values():
+                return read_graph_group(group, partial(self._child, group, "."), partial(self.array, group))
             return self._leaf(group, kind, width)
 
     def _child(self, group: Group, path: str, name: str, width: int | None) -> Layer:

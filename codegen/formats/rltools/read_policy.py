@@ -10,9 +10,9 @@ from codegen.errors import CodegenError, at, quoted
 from codegen.formats.rltools.layout import (
     AIRFRAME_ARRAYS,
     AIRFRAME_NUMBERS,
+    GRAPH_VERSION,
     OWN_GROUP,
     OWN_LAYERS,
-    OWN_VERSION,
 )
 from codegen.formats.rltools.read_layers import LayerReader
 from codegen.formats.rltools.records import read_record
@@ -69,8 +69,8 @@ def _own_group(root: Group) -> Group:
     own = root.group(OWN_GROUP)
     with at(OWN_GROUP):
         version = whole_number(own.attribute("version"), "version")
-        if not 1 <= version <= OWN_VERSION:
-            raise CodegenError(f"it has version {version}; this release reads 1 to {OWN_VERSION}; upgrade")
+        if not 1 <= version <= GRAPH_VERSION:
+            raise CodegenError(f"it has version {version}; this release reads 1 to {GRAPH_VERSION}; upgrade")
         if unknown := own.children.keys() - {
             *OWN_LAYERS,
             "actor",

@@ -1,8 +1,11 @@
 """From a policy to RLtools' current tree, plus our own group for what that cannot hold."""
 
+from codegen.formats.rltools.graphs import graph_group
 from codegen.formats.rltools.layout import (
     AIRFRAME_ARRAYS,
     AIRFRAME_NUMBERS,
+    GRAPH_TYPE_NAMES,
+    GRAPH_VERSION,
     OWN_GROUP,
     OWN_LAYERS,
     OWN_TYPE_NAMES,
@@ -46,6 +49,8 @@ def policy_tree(policy: Policy, example_paths: tuple[str, str] = ("inputs/0", "o
 
 
 def _layer(layer: Layer) -> Group:
+    if type(layer) in GRAPH_TYPE_NAMES:
+        return graph_group(layer, _layer)
     kind = (TYPE_NAMES | OWN_TYPE_NAMES).get(type(layer))
     group = Group({"type": kind} if kind else {})
     parameters = layer.parameters
@@ -75,7 +80,9 @@ def _layer(layer: Layer) -> Group:
 def _own_group(policy: Policy) -> Group:
     nodes = list(walk(policy.actor))
     attributes = {
-        "version": str(OWN_VERSION),
+        "version": str(
+            GRAPH_VERSION if any(type(node) in GRAPH_TYPE_NAMES for node in nodes) else OWN_VERSION
+        ),
         "inputs": str(policy.input_size),
         "fast_gates": " ".join(str(int(node.fast)) for node in nodes if isinstance(node, GRU)),
         "agents": " ".join(str(node.agents) for node in nodes if isinstance(node, MultiAgent)),

@@ -1,0 +1,82 @@
+"""Runs a program in NumPy, on its planned buffers and its packed constants, as the generated code does."""
+
+import numpy as np
+
+from codegen.lowering.fixed_ops import Block
+from codegen.lowering.ops import Array
+from codegen.lowering.program import Call, Loop, Place, Program, calls_in
+
+_SPOILT = {"real": np.float32(np.nan), "fixed": np.int64(-0x55555555)}
+
+
+def interpret(program: Program, observations: Array) -> Array:
+    """Only the calls from the first to the last that use a memory have to take the steps one by one."""
+    (steps, batch, _), body = observations.shape, program.body
+    recurrent = [index for index, part in enumerate(body) if _uses_memory(part, program)]
+    first, last = (recurrent[0], recurrent[-1] + 1) if recurrent else (0, 0)
+    machine = _Machine(program, steps * batch)
+    try:
+        with np.errstate(all="ignore"):
+            machine.at(Place("observation"), program.input_size)[:] = observations.reshape(steps * batch, -1)
+            machine.run(body[:first])
+            for step in range(steps if recurrent else 0):
+                machine.start(step, batch)
+                machine.run(body[first:last])
+            machine.rows = slice(None)
+            machine.run(body[last:])
+    except OverflowError:
+        return np.full((steps, batch, program.output_size), np.nan, np.float32)
+    return machine.at(Place("action"), program.output_size).reshape(steps, batch, -1).copy()
+
+
+def _uses_memory(part: Call | Loop, program: Program) -> bool:
+    places = (place for call in calls_in([part]) for place in (*call.sources, call.target, call.memory))
+    return any(place.array.removeprefix("next_") in program.memories for place in places if place)
+
+
+class _Machine:
+    """A state for each step of each sequence. Observation and action lie where the self-test has them."""
+
+    def __init__(self, program: Program, rows: int) -> None:
+        self.program, constants = program, {name: c.values for name, c in program.constants.items()}
+        self.arrays = {kind: np.full((rows, size), _SPOILT[kind]) for kind, size in program.buffers.items()}
+        self.arrays["observation"] = self.arrays["action"] = self.arrays["real"]
+        for name in program.memories:
+            self.arrays[name] = np.tile(constants[f"initial_{name}"], (rows, 1))
+            self.arrays[f"next_{name}"] = np.zeros_like(self.arrays[name])
+        loaded = (call for call in calls_in(program.body) if call.constant)
+        self.twins = {call.op: call.op.loaded(constants[str(call.constant)], constants) for call in loaded}
+        self.turns: dict[str, int] = {}
+        self.shift, self.rows = np.zeros((rows, 1), np.int64), slice(None)
+
+    def start(self, step: int, batch: int) -> None:
+        before, self.rows = self.rows, slice(step * batch, (step + 1) * batch)
+        for name in self.program.memories if step else ():
+            self.arrays[name][self.rows] = self.arrays[f"next_{name}"][before]
+
+    def at(self, place: Place, size: int) -> Array:
+        start = place.offset + sum(self.turns[variable] * stride for variable, stride in place.strides)
+        return self.arrays[place.array][self.rows, start : start + size]
+
+    def run(self, body: list[Call | Loop]) -> None:
+        for part in body:
+            if isinstance(part, Call):
+                self.call(part)
+                continue
+            for turn in range(part.turns):
+                self.turns[part.variable] = turn
+                self.run(part.body)
+
+    def call(self, call: Call) -> None:
+        op = self.twins.get(call.op, call.op)
+        if call.target and call.target.array in _SPOILT:  # a kernel writes while it still reads
+            self.at(call.target, op.scratch_size)[:] = _SPOILT[call.target.array]
+        parts = [self.at(place, size) for place, size in zip(call.sources, op.source_sizes, strict=True)]
+        x = parts[0] if len(parts) == 1 else np.hstack(parts)
+        value = x if x.dtype.kind == "f" else Block(x, self.shift[self.rows] * getattr(op, "shifted", False))
+        result = op.run((value, self.at(call.memory, op.size)) if call.memory else value)
+        if isinstance(result, Block):
+            if "shift" in op.variables:
+                self.shift[self.rows] = result.shift
+            result = result.integers
+        self.at(call.next_memory or call.target or call.sources[0], result.shape[-1])[:] = result

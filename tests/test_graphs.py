@@ -1,0 +1,178 @@
+"""Policies that are graphs go everywhere that a chain goes."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import codegen
+from codegen import CodegenError
+from codegen.formats.fusion import fused_policy
+from codegen.lowering import lower, planner
+from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
+from codegen.lowering.program import Place
+from codegen.lowering.real import CORE_HEIGHTS, lower_real
+from codegen.lowering.steps import flattened
+from codegen.lowering.tiling import TUNINGS
+from codegen.model import Argmax, Convolution, Dense, Graph, Node, Policy, Rescale, Sequential, Value, Window
+from codegen.model.accuracy import compare
+from codegen.model.probes import probes
+from codegen.persist_code.c import c_files
+from codegen.targets import TARGETS
+from tests.support.builds import CORE, CXX, HOST, STRICT, build_and_run, failures, running, sources
+from tests.support.command import in_this_process
+from tests.support.networks import convolution, graphs, with_every_node
+from tests.support.policies import Seeded, raptor_shaped, with_every_layer
+
+
+def agrees(policy, actions, observations):
+    return compare(policy.network, observations, actions, policy.run(observations)).passed
+
+
+@settings(max_examples=30)
+@given(graphs())
+def test_any_graph_holds_when_fused_lowered_or_stepped(policy):
+    observations = Seeded(9).values(5, 3, policy.input_size, scale=1.5)
+    step = policy.network.stepper()
+    assert agrees(policy, np.stack([step(rows) for rows in observations]), observations)
+    assert agrees(policy, fused_policy([policy.actor]).run(observations), observations)
+    for target in (CORE, HOST):
+        assert agrees(policy, lower(policy, target, "float32").program.run(observations), observations)
+
+
+@settings(max_examples=8)
+@given(graphs(), st.sampled_from([HOST, CORE, CORE]))
+def test_any_graph_compiles_to_the_same_actions(policy, target):
+    with running(policy, target, target, flags=["-Os", *STRICT]) as runner:
+        assert not failures(policy, runner)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("host", "float32"), ("cortex-m4f", "float32"), ("cortex-m7", "int16"), ("cortex-m0plus", "int8")],
+)
+def test_every_node_passes_verification(target, precision):
+    policy, core = with_every_node(discrete=precision != "float32"), TARGETS[target]
+    with running(policy, core, files=sources(policy, core, precision=precision)) as runner:
+        assert not failures(policy, runner, precision)
+
+
+@pytest.mark.parametrize(
+    "product", [WORDS, PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES], ids=lambda p: p.name
+)
+def test_windows_on_integers_agree_with_the_interpreter_bit_for_bit(product):
+    policy = Policy(with_every_node().actor.nodes[-4].layer)
+    program = planner.assemble(flattened(policy), partial(lower_fixed, product=product), TUNINGS[0])
+    observations, files = probes(policy, 2), c_files(policy, program, "policy")
+    assert [op.template for op in program.ops].count("quantise") == 1
+    for on in (CORE, HOST):
+        with running(policy, on, flags=["-O1", "-ffp-contract=off"], files=files) as runner:
+            assert np.array_equal(runner.run(observations), program.run(observations))
+
+
+def test_a_convolution_gives_the_sums_that_were_worked_out_by_hand():
+    layer = Convolution(Dense([[1, 10, 100, 1000]], [0.5]), Window((2, 3, 1), (2, 2), (1, 2), (0, 1, 0, 0)))
+    assert Policy(layer).run([[[1, 2, 3, 4, 5, 6]]]).tolist() == [[[4010.5, 6532.5]]]
+
+
+def test_code_does_not_grow_with_the_image_and_scratch_is_reused():
+    def lowered(side, depth):
+        window = Window((side, side, 4), (3, 3), padding=(1, 1, 1, 1))
+        layers = [convolution(Seeded(), window, 4) for _ in range(depth)]
+        return lower(Policy(Sequential([*layers, Argmax(4 * side * side)])), HOST, "float32").program
+
+    small, large, deep = lowered(6, 2), lowered(24, 2), lowered(6, 8)
+    assert large.flash_bytes <= small.flash_bytes + 64 and deep.ram_bytes == small.ram_bytes
+
+
+@pytest.mark.parametrize("make", [with_every_layer, with_every_node])
+@pytest.mark.parametrize(
+    "family",
+    [partial(lower_real, heights=CORE_HEIGHTS), lower_fixed, partial(lower_fixed, product=BYTES)],
+    ids=["floats", "words", "bytes"],
+)
+def test_the_interpreter_reads_every_packed_constant(make, family):
+    policy = make()
+    program, observations = (
+        planner.assemble(flattened(policy), family, TUNINGS[0]),
+        Seeded().values(3, 4, policy.input_size),
+    )
+    actions = program.run(observations)
+    for name, constant in program.constants.items():
+        destroyed = program.constants | {name: constant._replace(values=0 * constant.values)}
+        assert not np.array_equal(replace(program, constants=destroyed).run(observations), actions), name
+
+
+@pytest.mark.parametrize("make", [raptor_shaped, with_every_node])
+def test_export_catches_buffers_that_overlap(make, monkeypatch, tmp_path):
+    monkeypatch.setattr(planner, "lay_out", lambda _, tensors: {n: Place(t.kind) for n, t in tensors.items()})
+    with pytest.raises(CodegenError, match="cannot reproduce"):
+        codegen.export(make(), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_another_index_is_only_allowed_at_a_near_tie():
+    network = Sequential([Dense(np.eye(3), np.zeros(3)), Argmax(3)])
+
+    def allows(logits, index):
+        return compare(network, np.array([[logits]]), np.array([[[index]]]), np.zeros((1, 1, 1))).passed
+
+    assert allows([1, 0.5, 0], 0) and allows([1, 1 - 1e-6, 0], 1)
+    assert not any(allows([1, 0.999, 0], index) for index in (1, 2, 3, -1, 0.5, np.nan))
+    with pytest.raises(CodegenError, match="must be the policy's last layer"):
+        Policy(network, action_scale=Rescale([2], [0]))
+
+
+def test_a_graph_is_checked_when_it_is_built():
+    x, y, z, dense = Value(2), Value(2), Value(2), Seeded().dense(2, 2)
+    with pytest.raises(CodegenError, match="node 0 reads a value that nothing before it gives"):
+        Graph(x, [Node(dense, (y,), z), Node(dense, (x,), y)], z)
+    with pytest.raises(CodegenError, match="a node maps 4 values to 2"):
+        Node(dense, (x, y), z)
+
+
+@settings(max_examples=4)
+@given(policy=st.just(with_every_node()) | graphs())
+def test_the_plain_maths_in_cpp_is_constexpr(tmp_path_factory, policy):
+    folder, observations = tmp_path_factory.mktemp("cpp"), Seeded(5).values(3, 1, policy.input_size)
+    rows = ", ".join("{{" + ", ".join(f"{x:.9e}f" for x in row) + "}}" for row in observations[:, 0])
+    memory = ("auto memory = policy::initial_memory();", ", memory") if policy.recurrent else ("", "")
+    (folder / "main.cpp").write_text(f"""{codegen.save_code(policy, "policy")}
+        extern "C" int printf(const char *, ...);
+        constexpr policy::Observation steps[] = {{{rows}}};
+        constexpr policy::Action last() {{
+            policy::Action action{{}};
+            {memory[0]}
+            for (const auto &observation : steps) action = policy::evaluate(observation{memory[1]});
+            return action;
+        }}
+        constexpr auto action = last();
+        int main() {{ for (float a : action.values) printf("%.9g ", double(a)); }}""")
+    printed = build_and_run(CXX, folder, "-std=c++14", *STRICT, "main.cpp").split()
+    assert np.allclose(np.array(printed, float), policy.run(observations)[-1, 0], atol=1e-5)
+
+
+@settings(max_examples=15)
+@given(policy=st.just(with_every_node(discrete=True)) | graphs())
+def test_any_graph_survives_our_own_file(tmp_path_factory, policy):
+    path, observations = tmp_path_factory.mktemp("h5") / "policy.h5", Seeded().values(4, 2, policy.input_size)
+    codegen.save(policy, path)
+    with h5py.File(path) as file:
+        assert file["policy_codegen"].attrs["version"] == "3"
+    assert np.array_equal(codegen.load(path).run(observations), policy.run(observations))
+
+
+def test_the_commands_take_a_graph(tmp_path, capsys):
+    codegen.save(with_every_node(), path := tmp_path / "policy.h5")
+    in_this_process("inspect", path, "--json")
+    assert len(json.loads(capsys.readouterr().out)["layers"]) == 15
+    in_this_process("bench", path)
+    assert "on each window of 3x3" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="RLtools has no such layer"):
+        in_this_process("convert", path, tmp_path / "policy.tar")
