@@ -1,5 +1,6 @@
 """From a policy to a program. Every decision about the generated code is taken here."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -8,13 +9,15 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.lowering.fixed import lower_fixed
 from codegen.lowering.planner import Lower, assemble
-from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS
+from codegen.lowering.products import Product
 from codegen.lowering.program import Program
 from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tolerances import Tolerances, check, tolerances
+from codegen.lowering.widening import INT8, INT8_IN_ASSEMBLY, INT16, Ladder, climb
 from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
+from codegen.model.accuracy import Comparison
 from codegen.model.probes import usual_range
 from codegen.options import Precision
 from codegen.targets import Family, Target
@@ -27,17 +30,10 @@ class _Kernels(NamedTuple):
     lower: Lower
     share: float = 0.75  # of the tolerance that they may use, leaving room for inputs that were not tried
     is_fallback: bool = False
-    least_byte_price: float = 0
 
 
 _LEAN_WORDS = _Kernels(partial(lower_fixed, noise=1e-6), share=0.25)
 _WORDS = _Kernels(lower_fixed)
-_PAIRS = _Kernels(partial(lower_fixed, product=PAIRS), share=0.6)
-_LONG_PAIRS = _Kernels(partial(lower_fixed, product=LONG_PAIRS), is_fallback=True)
-_BYTES = _Kernels(partial(lower_fixed, product=BYTES))
-# 8 bits are chosen to save flash, so their assembly is unrolled less.
-_OVERLAPPING_BYTES = _Kernels(partial(lower_fixed, product=OVERLAPPING_BYTES), least_byte_price=0.6)
-_UNPACKED_BYTES = _BYTES._replace(is_fallback=True, least_byte_price=0.6)
 _CORE_FLOATS = _Kernels(partial(lower_real, heights=CORE_HEIGHTS))
 _VECTOR_FLOATS = _Kernels(partial(lower_real, heights=VECTOR_HEIGHTS))
 
@@ -46,7 +42,7 @@ class Lowered(NamedTuple):
     program: Program
     error: float  # against the reference, on usual observations
     tolerances: Tolerances
-    fell_back: bool  # whether faster kernels were not accurate enough
+    fell_back: bool  # whether integers were not accurate enough for float32
 
     @property
     def accuracy(self) -> str:
@@ -54,27 +50,47 @@ class Lowered(NamedTuple):
 
     @property
     def description(self) -> str:
-        product = self.program.product
-        kernels = f"{product.weight_bits}-bit integer" if product else "float"
-        if not self.fell_back:
-            return kernels
-        detail = {LONG_PAIRS: " with 64-bit sums", BYTES: ", unpacked"}[product] if product else ""
-        return f"{kernels}{detail}; the faster ones lose accuracy on these weights"
+        program = self.program
+        if not program.uses_integers:
+            return "float; the faster ones lose accuracy on these weights" if self.fell_back else "float"
+        wider = [f"{label} has {bits} bits" for label, bits in program.wider_layers.items()]
+        kernels = f"{program.weight_bits}-bit integer"
+        return f"{kernels}; to stay within the tolerance, {', '.join(wider)}" if wider else kernels
 
 
 def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""
-    allowed, flat, passing = tolerances(policy, precision, tolerance), flattened(policy), []
-    for kernels in _candidates(Precision(precision), target.family, flat):
-        with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
-            program = _within_flash(policy, flat, kernels, target.family)
-            usual, extreme = check(policy, program, allowed)
-        if usual.passed and extreme.passed:
-            passing.append(Lowered(program, usual.largest_error, allowed, kernels.is_fallback))
-            if usual.share * allowed.sampled.error <= kernels.share * allowed.usual.error:
-                return passing[-1]
+    allowed = tolerances(policy, precision, tolerance)
+    family, flat = target.family, flattened(policy)
+    passing: list[Lowered] = []
+    checks: list[tuple[Comparison, Comparison]] = []
+
+    def judge(program: Program, is_fallback: bool = False) -> float:
+        """The error, as a share of what is allowed."""
+        usual, extreme = check(policy, program, allowed)
+        checks.append((usual, extreme))
+        if not (usual.passed and extreme.passed):
+            return max(usual.error / usual.allowed, extreme.error / extreme.allowed)
+        passing.append(Lowered(program, usual.largest_error, allowed, is_fallback))
+        return usual.share
+
+    def narrow(ladder: Ladder, closer: Mapping[str, Product]) -> Program:
+        lower_steps = partial(lower_fixed, product=ladder.products[0], closer=closer)
+        return _within_flash(policy, flat, lower_steps, family)
+
+    with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
+        if precision == Precision.FLOAT32:
+            for kernels in _for_float32(family, flat):
+                program = _within_flash(policy, flat, kernels.lower, family)
+                if judge(program, kernels.is_fallback) <= kernels.share:
+                    return passing[-1]
+        else:
+            bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
+            ladder = INT16 if precision == Precision.INT16 else bytes_ladder
+            climb(policy, ladder, partial(narrow, ladder), judge)
     if passing:
         return min(passing, key=lambda lowered: lowered.error)
+    usual, extreme = checks[-1]
     remedy = "look for huge weights, or a normaliser whose spread is almost zero"
     if tolerance or precision != Precision.FLOAT32:
         remedy = "take a wider `precision`, or accept the error with `tolerance`"
@@ -87,12 +103,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
     )
 
 
-def _candidates(precision: Precision, family: Family, flat: Graph) -> list[_Kernels]:
-    """The fastest first."""
-    if precision is Precision.INT16:
-        return [_PAIRS, _LONG_PAIRS]
-    if precision is Precision.INT8:
-        return [_OVERLAPPING_BYTES, _UNPACKED_BYTES] if family.has_assembly else [_BYTES]
+def _for_float32(family: Family, flat: Graph) -> list[_Kernels]:
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
     if family.has_assembly and _floats_are_faster(flat):
@@ -110,16 +121,19 @@ def _floats_are_faster(flat: Graph) -> bool:
     return len(plain) == len(matrices) and saved < 0
 
 
-def _within_flash(policy: Policy, flat: Graph, kernels: _Kernels, family: Family) -> Program:
-    """The most unrolled code, and the fastest tables, that fit in 1.1 times the weights plus 4 KB."""
+def _within_flash(policy: Policy, flat: Graph, lower_steps: Lower, family: Family) -> Program:
+    """The most unrolled code, and the fastest tables, that fit in 1.2 times the weights plus 4 KB."""
     room = 4096 - _SOFT_FLOAT_BYTES * (family is Family.INTEGER)
     tunings = (
         Tuning(price if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, _ in TUNINGS
-        if price >= kernels.least_byte_price
     )
     for tuning in dict.fromkeys(tunings):
-        program = assemble(flat, kernels.lower, tuning)
-        if program.flash_bytes <= 1.1 * program.weight_bits / 8 * policy.parameter_count + room:
+        program = assemble(flat, lower_steps, tuning)
+        bits = program.weight_bits * policy.parameter_count + sum(
+            (width - program.weight_bits) * program.weight_counts[label]
+            for label, width in program.wider_layers.items()
+        )
+        if program.flash_bytes <= 1.2 * bits / 8 + room:
             break
     return program

@@ -81,8 +81,12 @@ class Curve:
         return (row_bytes // power).bit_length() - 1, power.bit_length() - 1
 
     @property
+    def table_name(self) -> str:
+        return f"{self.name}_{len(self.table)}x{self.degree + 1}"
+
+    @property
     def tables(self) -> dict[str, Array]:
-        return {f"{self.name}_table": self.table.ravel()}
+        return {self.table_name: self.table.ravel()}
 
     @property
     def code_bytes(self) -> int:

@@ -4,6 +4,7 @@ Every scale comes from the weights alone. It needs no calibration data, and no s
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -37,13 +38,20 @@ _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
 def lower_fixed(
-    steps: list[Step], tuning: Tuning, noise: float = 0, product: Product = WORDS
+    steps: list[Step],
+    tuning: Tuning,
+    noise: float = 0,
+    product: Product = WORDS,
+    closer: Mapping[str, Product] = {},
 ) -> list[Op | Repeat]:
-    """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`."""
+    """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`.
+
+    The layers that `closer` names take its product in place of `product`.
+    """
     ops: list[Op | Repeat] = []
     for run in _runs(_balanced(steps, product.imbalance)):
         ops += (
-            _Matrices(tuning, noise, product).lower(run)
+            _Matrices(tuning, noise, lambda label: closer.get(label, product)).lower(run)
             if _matrix(run[0].layer)
             else lower_on_floats(run[0], tuning)
         )
@@ -97,8 +105,9 @@ def _scaling(factors: Floats, size: int) -> Rescale:
 class _Matrices:
     """From floats, through consecutive matrices and the pooling between them, back to floats."""
 
-    def __init__(self, tuning: Tuning, noise: float, product: Product) -> None:
-        self.tuning, self.noise, self.product = tuning, noise, product
+    def __init__(self, tuning: Tuning, noise: float, product_of: Callable[[str], Product]) -> None:
+        self.tuning, self.noise, self.product_of = tuning, noise, product_of
+        self.product = WORDS  # of the layer at hand
         self.ops: list[Op | Repeat] = []
 
     def lower(self, steps: list[Step]) -> list[Op | Repeat]:
@@ -117,7 +126,7 @@ class _Matrices:
                 continue
             matrix, following = _matrix(layer), next(followers, None)
             assert matrix
-            scale = scale.repeated(matrix.input_size)
+            self.product, scale = self.product_of(label), scale.repeated(matrix.input_size)
             # A GRU remembers its rounding, and a narrow product has no bits to spare.
             needs_every_bit = isinstance(layer, GRU) or self.product.is_narrow
             if scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
@@ -219,11 +228,13 @@ class _Matrices:
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
         row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
         heights, parked = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS, dense_parking(bool(curve))
+        exact = counted(weights / gain * 2.0**product.dropped, sum_unit[:, None])
         dense = FixedDense(
             label=label,
             size=size,
             product=product,
-            weights=self._weights(weights / gain, sum_unit[:, None]),
+            weights=product.rounded(exact),
+            exact_weights=exact,
             biases=integers(biases, sum_unit),
             shifted=scale.shifted,
             relu=layer.activation is Activation.RELU,

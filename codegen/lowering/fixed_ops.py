@@ -163,6 +163,7 @@ class FixedDense(Op):
 
     product: Product
     weights: Array
+    exact_weights: Floats  # before rounding
     biases: Array
     shifted: bool
     relu: bool
@@ -187,7 +188,7 @@ class FixedDense(Op):
         activation = self.curve.name if self.curve else "relu" * self.relu
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
-        variants = ["measuring" * self.measures, "unshifted" * (not self.shifted)]
+        variants = [self.product.identifier, "measuring" * self.measures, "unshifted" * (not self.shifted)]
         return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
 
     @property
@@ -249,9 +250,11 @@ class FixedDense(Op):
     def _read(self) -> Array:
         return self.product.as_read(self.weights)
 
+    def unpacked(self, value: Block) -> Array:
+        return _inputs(value.integers, self.product, self.inputs)
+
     def run(self, value: Block) -> Block:
-        x = _inputs(value.integers, self.product, self.inputs)
-        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, x)
+        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, self.unpacked(value))
         if self.gains is not None:
             sums = sums * self.gains >> 16
         if self.leak is not None:
@@ -285,7 +288,7 @@ class GruSums(Op):
 
     @property
     def kernel(self) -> str:
-        return f"gru_sums_{self.inputs}x{self.size}"
+        return f"gru_sums_{self.inputs}x{self.size}_{self.product.identifier}"
 
     @property
     def helpers(self) -> tuple[str, ...]:
@@ -350,7 +353,7 @@ class FixedGru(Op):
 
     @property
     def kernel(self) -> str:
-        return f"gru_{self.curve.name}_{self.size}" + (f"_scaled_{self.excess}" if self.excess else "")
+        return f"gru_{self.size}_{self.curve.table_name}" + (f"_scaled_{self.excess}" if self.excess else "")
 
     @property
     def parts(self) -> tuple[Op, ...]:

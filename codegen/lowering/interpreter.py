@@ -1,5 +1,8 @@
 """Runs a program in NumPy, on its planned buffers and its packed constants, as the generated code does."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from codegen.lowering.fixed_ops import Block
@@ -8,13 +11,15 @@ from codegen.lowering.program import Call, Loop, Place, Program, calls_in
 
 _SPOILT = {"real": np.float32(np.nan), "fixed": np.int64(-0x55555555)}
 
+Watch = Callable[[Call, Any], None]  # is shown each call, and its input
 
-def interpret(program: Program, observations: Array) -> Array:
+
+def interpret(program: Program, observations: Array, watch: Watch = lambda *_: None) -> Array:
     """Only the calls from the first to the last that use a memory have to take the steps one by one."""
     (steps, batch, _), body = observations.shape, program.body
     recurrent = [index for index, part in enumerate(body) if _uses_memory(part, program)]
     first, last = (recurrent[0], recurrent[-1] + 1) if recurrent else (0, 0)
-    machine = _Machine(program, steps * batch)
+    machine = _Machine(program, steps * batch, watch)
     try:
         with np.errstate(all="ignore"):
             machine.at(Place("observation"), program.input_size)[:] = observations.reshape(steps * batch, -1)
@@ -37,7 +42,8 @@ def _uses_memory(part: Call | Loop, program: Program) -> bool:
 class _Machine:
     """A state for each step of each sequence. Observation and action lie where the self-test has them."""
 
-    def __init__(self, program: Program, rows: int) -> None:
+    def __init__(self, program: Program, rows: int, watch: Watch) -> None:
+        self.watch = watch
         self.program, constants = program, {name: c.values for name, c in program.constants.items()}
         self.arrays = {kind: np.full((rows, size), _SPOILT[kind]) for kind, size in program.buffers.items()}
         self.arrays["observation"] = self.arrays["action"] = self.arrays["real"]
@@ -74,6 +80,7 @@ class _Machine:
         parts = [self.at(place, size) for place, size in zip(call.sources, op.source_sizes, strict=True)]
         x = parts[0] if len(parts) == 1 else np.hstack(parts)
         value = x if x.dtype.kind == "f" else Block(x, self.shift[self.rows] * getattr(op, "shifted", False))
+        self.watch(call, value)
         result = op.run((value, self.at(call.memory, op.size)) if call.memory else value)
         if isinstance(result, Block):
             if "shift" in op.variables:

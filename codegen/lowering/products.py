@@ -31,6 +31,7 @@ class Product:
     curve_degrees_saved: int
     imbalance: float  # the ratio between two inputs' weights that it can afford
     arithmetic: Arithmetic
+    cost: float  # of a weight in time and flash, roughly, beside the other products
 
     @property
     def is_narrow(self) -> bool:
@@ -45,6 +46,10 @@ class Product:
         """Whether each row of a curve has its own unit. That keeps small rows' bits, for 2 cycles each."""
         return self.is_narrow and self is not PAIRS
 
+    @property
+    def identifier(self) -> str:
+        return self.name.replace(" ", "_")
+
     def helpers(self, tiling: Tiling) -> tuple[str, ...]:
         if tiling[0].by_rows:
             return "half", "rolled"
@@ -55,6 +60,10 @@ class Product:
 
     def rounded(self, weights: Floats) -> Array:
         return np.rint(weights).astype(np.int64)
+
+    def rounded_column(self, weights: Floats, before: Array | None) -> tuple[Array, Floats]:
+        """As stored, and as read. `before` is the column that shares its words and comes first, if any."""
+        return self.rounded(weights), np.rint(weights)
 
     def as_read(self, weights: Array) -> Array:
         """What the kernel multiplies by, in the form that `add` takes."""
@@ -95,6 +104,11 @@ class Overlapping(Product):
             result[len(weights) :] = 0
         return result[: len(weights), : weights.shape[1]]
 
+    def rounded_column(self, weights: Floats, before: Array | None) -> tuple[Array, Floats]:
+        columns = np.column_stack([weights] if before is None else [self.as_read(before[:, None]), weights])
+        rounded = self.rounded(columns)
+        return rounded[:, -1], self.as_read(rounded)[:, -1]
+
     def as_read(self, weights: Array) -> Array:
         padded = _in_whole_words(weights)
         result = padded.astype(np.float64)
@@ -113,8 +127,8 @@ _UNPACKING = Arithmetic(Cost(4, 16), unpacks=True, rows_per_word=2, vectorises_r
 _SHIFTING = Arithmetic(Cost(3, 10), rows_per_word=2)
 
 # By the instruction that each is built on: SMMLAR, SMLAD, SMLALD, SMLAD after SXTB16, and SMLAD again.
-WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, _PLAIN)
-PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _HALVES)
-LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _HALVES._replace(has_long_sums=True))
-BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, _UNPACKING)
-OVERLAPPING_BYTES = Overlapping("overlapping bytes", 8, -8, FULL / 8, 7e-4, 2, 4, _SHIFTING)
+WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, _PLAIN, 4)
+PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _HALVES, 2)
+LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _HALVES._replace(has_long_sums=True), 2.3)
+BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, _UNPACKING, 1.2)
+OVERLAPPING_BYTES = Overlapping("overlapping bytes", 8, -8, FULL / 8, 7e-4, 2, 4, _SHIFTING, 1)

@@ -1,5 +1,6 @@
 """A lowered policy: kernel calls with their reads and writes, their constants, and their buffers."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,17 +80,36 @@ class Program:
         return self.tuning.family.has_assembly
 
     @property
-    def product(self) -> Product | None:
-        """How its matrices multiply, if on integers."""
-        return next((op.product for op in self.kernels if isinstance(op, FixedDense | GruSums)), None)
+    def matrices(self) -> list[FixedDense | GruSums]:
+        """Those that multiply integers."""
+        return [part for op in self.ops for part in op.parts if isinstance(part, FixedDense | GruSums)]
+
+    @property
+    def products(self) -> dict[str, Product]:
+        """How each of their layers multiplies."""
+        return {matrix.label: matrix.product for matrix in self.matrices}
+
+    @property
+    def weight_counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for matrix in self.matrices:
+            counts[matrix.label] += matrix.constants.size * 32 // matrix.product.weight_bits
+        return counts
 
     @property
     def weight_bits(self) -> int:
-        return self.product.weight_bits if self.product else 32
+        """Of the narrowest layers."""
+        return min((product.weight_bits for product in self.products.values()), default=32)
+
+    @property
+    def wider_layers(self) -> dict[str, int]:
+        """The bits of the others."""
+        bits = {label: product.weight_bits for label, product in self.products.items()}
+        return {label: width for label, width in bits.items() if width > self.weight_bits}
 
     @property
     def uses_integers(self) -> bool:
-        return self.product is not None
+        return bool(self.matrices)
 
     @property
     def uses_state(self) -> bool:

@@ -22,6 +22,7 @@ _DEFAULTS = {Precision.FLOAT32: FLOAT32, Precision.INT16: INT16, Precision.INT8:
 _CHECKED_MULTIPLY_ADDS = 30_000_000
 _NARROW_SPEED = 30  # how much faster NumPy runs the narrow kernels
 _CHECKED_STEPS = 100
+_SHORT_ROWS = 1200
 _VALUES_AT_ONCE = 400_000  # in one layer; it bounds the memory
 # Where the error may be near the tolerance, so that rare inputs decide.
 _SAMPLED_STEPS, _SAMPLED_SEQUENCES = 500, 24
@@ -82,6 +83,14 @@ def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Compar
     usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.sampled) for x in samples]
     worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
     return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)
+
+
+def short_sample(policy: Policy) -> list[Floats]:
+    """To choose among programs by. The user's own observations count as much as the seeded ones."""
+    rows = int(np.clip(_NARROW_SPEED * _affordable_rows(policy) // 10, 24, _SHORT_ROWS))
+    seeded = usual_noise(policy, rows // _SAMPLED_SEQUENCES, _SAMPLED_SEQUENCES)
+    own = [] if policy.observations is None else [policy.observations[:rows].astype(np.float32)]
+    return [seeded, *(x[:, : max(1, rows // len(x))] for x in own)]
 
 
 def _affordable_rows(policy: Policy) -> int:

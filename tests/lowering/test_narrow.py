@@ -1,25 +1,29 @@
 """The int16 and int8 programs, run in NumPy, against the float64 reference."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+import codegen
 from codegen import CodegenError
 from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
 from codegen.lowering.fixed import lower_fixed
-from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow
-from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS
+from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow, Quantise
+from codegen.lowering.planner import assemble
+from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
+from codegen.lowering.rounding import cancelling
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import GRU, Dense, Example, Policy, Rescale, Sequential, Standardize
-from codegen.model.rewrites import Step
-from tests.support.builds import CORE, HOST
-from tests.support.policies import Seeded, policies, raptor
+from codegen.persist_code.c import c_files
+from tests.support.builds import CORE, HOST, failures, running, sources
+from tests.support.policies import ROOT, Seeded, policies, raptor
 
 NARROW = [("int16", 2e-3), ("int8", 0.1)]
 
@@ -88,25 +92,31 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
         ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
         return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
 
-    for path in flattened(policy).paths():
-        ops = lower_fixed([Step(node.label, node.layer) for node in path], TUNINGS[0], product=product)
-        for source, narrow, op in zip(ops, ops[1:], ops[2:], strict=False):
-            if not isinstance(narrow, Narrow):
-                continue
-            high = 2**31 - 1
-            if isinstance(source, FixedGru):
-                high = max(np.abs(source.initial).max(), 2**29 * 1.001 / 2**source.excess)
-            elif isinstance(source, FixedDense) and source.curve and source.curve.odd:
-                high = np.abs(source.curve(np.arange(0, 2**20, 7), np.array(20))).max()
-            span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
-            if isinstance(op, FixedDense):
-                total = reach(narrow, op.weights, *span) + np.abs(op.biases)
-            else:
-                held = int(max(np.abs(op.initial).max(), 2**29 * 1.001 / 2**op.excess))
-                total = reach(narrow, op.sums.weights_input, *span) + np.abs(op.sums.biases)
-                total += reach(op.narrow, op.sums.weights_hidden, -held, held)
-                total[2::3] += np.abs(op.sums.candidate_biases)
-            assert total.max() < 2**31
+    program = assemble(flattened(policy), partial(lower_fixed, product=product), TUNINGS[0])
+    assume(program.matrices)
+    source, narrow, checked = None, None, 0
+    for op in program.ops:
+        if isinstance(op, Quantise):
+            source, narrow = op, None
+        narrow = op if isinstance(op, Narrow) else narrow
+        if not isinstance(op, FixedDense | FixedGru):
+            continue
+        high = 2**31 - 1
+        if isinstance(source, FixedGru):
+            high = max(np.abs(source.initial).max(), 2**29 * 1.001 / 2**source.excess)
+        elif isinstance(source, FixedDense) and source.curve and source.curve.odd:
+            high = np.abs(source.curve(np.arange(0, 2**20, 7), np.array(20))).max()
+        span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
+        if isinstance(op, FixedDense):
+            total = reach(narrow, op.weights, *span) + np.abs(op.biases)
+        else:
+            held = int(max(np.abs(op.initial).max(), 2**29 * 1.001 / 2**op.excess))
+            total = reach(narrow, op.sums.weights_input, *span) + np.abs(op.sums.biases)
+            total += reach(op.narrow, op.sums.weights_hidden, -held, held)
+            total[2::3] += np.abs(op.sums.candidate_biases)
+        assert total.max() < 2**31
+        source, narrow, checked = op, None, checked + 1
+    assert checked == len(program.matrices) > 0
 
 
 @pytest.mark.parametrize(("precision", "allowed"), NARROW)
@@ -118,12 +128,45 @@ def test_the_worst_input_for_each_row_is_only_rounded(precision, allowed, activa
     assert error(Policy(actor), precision, observations) < allowed * np.abs(actor.run(observations)).max()
 
 
-def test_a_tighter_tolerance_takes_slower_kernels_and_then_refuses():
-    usual, tight = lower(raptor(), CORE, "int16"), lower(raptor(), CORE, "int16", 6e-4)
-    assert not usual.fell_back and tight.fell_back and tight.program.weight_bits == 16
-    assert tight.error <= 6e-4 < usual.error
-    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-05 is allowed.*`tolerance`"):
-        lower(raptor(), CORE, "int16", 1e-5)
+def test_a_tighter_tolerance_takes_slower_kernels_then_wider_layers_and_then_refuses():
+    usual, tight, tighter = (lower(raptor(), CORE, "int16", error) for error in (None, 6e-4, 1e-4))
+    assert set(usual.program.products.values()) == {PAIRS} and LONG_PAIRS in tight.program.products.values()
+    assert tight.error <= 6e-4 < usual.error and not tight.program.wider_layers
+    assert tighter.error <= 1e-4 and "layer_1 has 32 bits" in tighter.description
+    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-06 is allowed.*tolerance"):
+        lower(raptor(), CORE, "int16", 1e-6)
+
+
+@pytest.mark.parametrize("on", [CORE, HOST], ids=["core", "host"])
+def test_int16_takes_a_trained_pendulum(on):
+    policy = codegen.load(ROOT / "tests/data/cases/pendulum_seed0.h5")
+    with running(policy, on, files=sources(policy, on, precision="int16")) as runner:
+        assert not failures(policy, runner, "int16")
+
+
+@pytest.mark.parametrize("products", [(WORDS, PAIRS, BYTES), (OVERLAPPING_BYTES, WORDS, LONG_PAIRS)])
+@pytest.mark.parametrize("middle", ["RELU", "TANH", "GRU"])
+def test_layers_of_one_shape_can_differ_in_their_products(products, middle):
+    seeded = Seeded()
+    first, second, last = seeded.chain(6, (6, "TANH"), (6, middle.replace("GRU", "RELU")), (6, "TANH")).layers
+    policy = Policy(Sequential([first, seeded.gru(6, 6) if middle == "GRU" else second, last]))
+    closer = {f"layer_{index}": product for index, product in enumerate(products)}
+    program = assemble(flattened(policy), partial(lower_fixed, closer=closer), TUNINGS[0])
+    assert program.products == closer
+    observations = seeded.values(4, 2, 6).astype(np.float32)
+    with running(policy, files=c_files(policy, program, "policy")) as core:
+        assert np.array_equal(core.run(observations), program.run(observations))
+        assert np.abs(core.run(observations) - policy.run(observations)).max() < 0.03
+
+
+@pytest.mark.parametrize("product", [BYTES, OVERLAPPING_BYTES], ids=lambda product: product.name)
+def test_rounding_errors_cancel_on_unseen_inputs_of_the_same_kind(product):
+    mixing, exact = Seeded(1).values(5, 41), Seeded(2).values(9, 41, scale=60).clip(-127, 127)
+    seen, unseen = (Seeded(seed).values(300, 5) @ mixing for seed in (3, 4))
+    rounded = cancelling(exact, seen.T @ seen, product)
+    errors, plain = (product.as_read(weights) - exact for weights in (rounded, product.rounded(exact)))
+    assert np.std(unseen @ errors.T) < np.std(unseen @ plain.T) / 1.5
+    assert np.abs(errors).mean(axis=1).max() <= 0.5 and -128 <= rounded.min() <= rounded.max() <= 127
 
 
 @given(arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-127, 127)))
@@ -138,8 +181,8 @@ def test_overlapping_bytes_round_as_finely_as_plain_ones(weights):
 
 def test_int8_unpacks_its_bytes_where_a_wide_layer_leaves_too_few_bits():
     narrow, wide = (Policy(Seeded().chain(48, (n, "RELU"), (4, "IDENTITY"))) for n in (64, 8192))
-    assert lower(narrow, CORE, "int8").description == "8-bit integer"
-    assert lower(wide, CORE, "int8").description.startswith("8-bit integer, unpacked; the faster ones lose")
+    assert set(lower(narrow, CORE, "int8").program.products.values()) == {OVERLAPPING_BYTES}
+    assert lower(wide, CORE, "int8").program.products["layer_1"] is BYTES
 
 
 def test_a_policy_that_int8_ruins_is_refused_unless_the_user_accepts_it():
