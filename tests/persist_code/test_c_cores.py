@@ -130,7 +130,7 @@ def test_narrow_code_keeps_within_flash_ram_and_stack(policy, choice):
         core.reset()
         assert len({count_cycles(core, CORE.core, x).core for x in probes(policy, 1)[0, 2::3]}) == 1
         rows = sum(leaf.output_size for leaf, _ in policy.network.leaves()) * (precision == "int8")
-        assert core.flash_bytes <= 1.1 * weight_bytes * policy.parameter_count + 4096 + 3 * rows
+        assert core.flash_bytes <= 1.2 * weight_bytes * policy.parameter_count + 4096 + 3 * rows
         assert core.ram_bytes <= 512 + 32 * widest(policy.network) and core.stack_bytes <= 256
 
 

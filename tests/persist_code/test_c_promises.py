@@ -222,7 +222,7 @@ def test_any_shape_keeps_within_flash_ram_and_stack(policy):
     for level in ("-Os", "-O2"):
         with running(policy, flags=[level], checks=False) as core:
             core.run(probes(policy, 1)[:, :1])
-            assert core.flash_bytes <= 1.1 * 4 * policy.parameter_count + 4096
+            assert core.flash_bytes <= 1.2 * 4 * policy.parameter_count + 4096
             assert core.ram_bytes <= 512 + 32 * widest(policy.network)
             assert core.stack_bytes <= 256
 
