@@ -29,7 +29,7 @@ def sampled(rows):
 def crazyflie(rows, version=2):
     names = [f"{group}.{axis}(f)" for group in ("acc", "gyro") for axis in "xyz"]
     names += [f"motor.m{motor}(H)" for motor in (1, 2, 3, 4)]
-    content = struct.pack("<BHH", 0xBC, version, 2) + b"\x07\0estTOF\0\x01\0range(B)\0"
+    content = bytearray(struct.pack("<BHH", 0xBC, version, 2)) + b"\x07\0estTOF\0\x01\0range(B)\0"
     content += b"\xff\xfffixedFrequency\0\x0a\0" + "".join(f"{name}\0" for name in names).encode()
     clock, ticks = {1: ("I", 1e3), 2: ("Q", 1e6)}[version]
     for index, (time, commands, gyro, accel) in enumerate(zip(*sampled(rows), strict=True)):
@@ -37,7 +37,7 @@ def crazyflie(rows, version=2):
         content += struct.pack(f"<H{clock}6f4H", 0xFFFF, round(time * ticks), *values)
         if index % 7 == 0:
             content += struct.pack(f"<H{clock}B", 7, round(time * ticks), 9)
-    return content + struct.pack("<I", zlib.crc32(content))
+    return bytes(content) + struct.pack("<I", zlib.crc32(content))
 
 
 def betaflight(rows, one_g=2048, motor_range=(48, 2047)):
