@@ -1,6 +1,7 @@
 """The learner that the settings name."""
 
 from codegen.model import Policy
+from trainer.algorithms.bptt import BPTT
 from trainer.algorithms.distillation import Distillation
 from trainer.algorithms.learner import Learner
 from trainer.algorithms.ppo import PPO
@@ -8,7 +9,7 @@ from trainer.algorithms.sac import SAC
 from trainer.environments import Environment
 from trainer.runs.fine_tuning import trainable
 
-LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "sac": SAC, "distill": Distillation}
+LEARNERS: dict[str, type[Learner]] = {"bptt": BPTT, "ppo": PPO, "sac": SAC, "distill": Distillation}
 
 
 def new_learner(environment: Environment, init: Policy | None = None) -> Learner:

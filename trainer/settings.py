@@ -11,6 +11,7 @@ from codegen.tables import checked_value, parse_toml, read_text, require_known
 
 # The groups of settings that each algorithm reads.
 ALGORITHMS = {
+    "bptt": ("learning", "bptt"),
     "ppo": ("learning", "ppo"),
     "sac": ("learning", "sac"),
     "distill": ("learning", "ppo", "distill"),
@@ -50,6 +51,8 @@ class Settings:
     batch: int = _setting("learning", 256, "samples in one gradient step", 2)
     discount: float = _setting("learning", 0.99, "gamma", 0, 0.99999)
     initial_std: float = _setting("learning", 0.7, "exploration, where the actions span -1 to 1", 1e-6, 10)
+
+    horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
     rollout_steps: int = _setting("ppo", 128, "steps of each environment between updates", 1, 2**16)
     epochs: int = _setting("ppo", 6, "passes over each rollout", 1, 1000)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
 from codegen.model import Policy
+from codegen.model.terms import UNLIMITED
 from codegen.options import DEFAULT_TARGET
 from codegen.targets import TARGETS
 from trainer.arrays import Array
@@ -19,3 +22,20 @@ def compiled(policy: Policy) -> Callable[[int], Callable[[Array], Array]]:
         return lambda observations: step(observations)[0].copy()
 
     return start
+
+
+def flying(policy: Policy) -> Callable[[int], Callable[[Array], Array]]:
+    """The same, from l2f's first 22 values, with errors shortened as in training and a target at rest."""
+    start, limits = compiled(policy), policy.error_limits or UNLIMITED
+
+    def shown(observations: Array) -> Array:
+        seen = np.pad(observations[:, :22], ((0, 0), (0, policy.input_size - 22)))
+        for error, limit in ((seen[:, :3], limits.position), (seen[:, 12:15], limits.velocity)):
+            error *= limit / np.maximum(np.linalg.norm(error, axis=1, keepdims=True), limit)
+        return seen
+
+    def start_flying(count: int) -> Callable[[Array], Array]:
+        step = start(count)
+        return lambda observations: step(shown(observations))
+
+    return start_flying

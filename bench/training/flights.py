@@ -4,9 +4,9 @@ Usage: python -m bench.training.flights [--seeds 10] [--airframe NAME] [OPTIONS 
 Needs the test extra.
 """
 
+import os
 import subprocess
 import sys
-import time
 from argparse import ArgumentParser
 from dataclasses import replace
 from importlib.metadata import distribution
@@ -16,14 +16,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import codegen
-from bench.training.compiled import compiled
-from bench.training.l2f_fleet import figure_eight, fly
+from bench.training.compiled import flying
+from bench.training.l2f_fleet import fly
 from codegen.model import Airframe, Policy
 from codegen.model.airframe import CRAZYFLIE, GRAVITY
 from trainer.environments.quadrotor import load_aircraft
 
 EPISODES = 1024
-LAP_SECONDS = (10, 5.5)
 
 
 def unseen_airframes(count: int) -> list[Airframe]:
@@ -46,11 +45,10 @@ def unseen_airframes(count: int) -> list[Airframe]:
 
 
 def report(name: str, seconds: str, policy: Policy, frames: list[Airframe]) -> None:
-    start, fleet = compiled(policy), [frames[index % len(frames)] for index in range(EPISODES)]
+    start, fleet = flying(policy), [frames[index % len(frames)] for index in range(EPISODES)]
     calm, stressed = fly(start(EPISODES), fleet), fly(start(256), fleet[:256], stressed=True)
-    laps = [f"{figure_eight(start(16), lap, frames[0]):.3f}" for lap in LAP_SECONDS]
     figures = f"{calm.success:.1%} | {calm.final_error:.3f} | {stressed.near:.1%} | {stressed.jitter:.3f}"
-    print(f"| {name} | {seconds} | {figures} | {' | '.join(laps)} |", flush=True)
+    print(f"| {name} | {seconds} | {figures} |", flush=True)
 
 
 def main() -> None:
@@ -61,17 +59,17 @@ def main() -> None:
     given, options = parser.parse_known_args()
     aircraft = load_aircraft(given.airframe)
     frames = unseen_airframes(100) if aircraft.family else [aircraft.airframe]
-    print("| policy | seconds | success | final error | stressed: near | jitter | 10 s eight | 5.5 s eight |")
+    print("| policy | CPU seconds | success | final error | stressed: near | jitter |")
     raptor = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
     report("RAPTOR", "", codegen.load(raptor), frames)
     for seed in range(given.first, given.first + given.seeds):
         with TemporaryDirectory() as out:
             command = ["train", "quadrotor", "--airframe", given.airframe, "--seed", str(seed), "--out", out]
-            began = time.perf_counter()
+            before = sum(os.times()[2:4])
             subprocess.run(
                 [sys.executable, "-m", "codegen", *command, *options], check=True, capture_output=True
             )
-            seconds = time.perf_counter() - began
+            seconds = sum(os.times()[2:4]) - before
             report(f"seed {seed}", f"{seconds:.1f}", codegen.load(Path(out, "checkpoint.h5")), frames)
 
 

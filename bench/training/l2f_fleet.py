@@ -8,7 +8,7 @@ from typing import NamedTuple
 import l2f
 import numpy as np
 
-from codegen.model.airframe import CRAZYFLIE, Airframe
+from codegen.model.airframe import Airframe
 from trainer.arrays import Array
 
 STANDARD_NOISE = np.repeat([0.005, 0.005, 0.03, 0.1, 0], [3, 9, 3, 3, 4])
@@ -94,16 +94,3 @@ def fly(
     return Verdict(
         *map(float, ((near & ~failed).mean(), near.mean(), np.median(errors), np.mean(changes[-100:])))
     )
-
-
-def figure_eight(control: Callable[[Array], Array], period: float, airframe: Airframe = CRAZYFLIE) -> float:
-    """The root mean square error over the second and third laps of a figure 2 m long and 1 m wide."""
-    fleet, errors = Fleet([airframe] * 16), []
-    size, turn = np.array([0.5, 1, 0]), 2 * np.pi / period * np.array([2, 1, 0])
-    for step in range(round(300 * period)):
-        observations, phase = fleet.observe()[:, :22], turn * step / 100
-        observations[:, :3] -= size * np.sin(phase)
-        observations[:, 12:15] -= size * turn * np.cos(phase)
-        errors.append((observations[:, :3] ** 2).sum(1))
-        fleet.step(np.clip(control(observations), -1, 1))
-    return float(np.median(np.sqrt(np.mean(errors[len(errors) // 3 :], 0))))

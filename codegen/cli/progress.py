@@ -36,7 +36,7 @@ def training_progress() -> Iterator[Callable[[int, dict[str, float]], None]]:
             nonlocal latest, printed
             steps, seconds = int(row["steps"]), row["seconds"]
             if not math.isnan(row["return"]):
-                latest = f"return {row['return']:.1f} in episodes of {row['length']:,.0f} steps, exploring"
+                latest = f"return {row['return']:.1f} in episodes of {row['length']:,.0f} steps of practice"
             text = f"{latest}; {steps / max(seconds, 1e-3):,.0f} steps/s"
             bar.update(task, total=total, completed=steps, description=text)
             tenth = 10 * steps // total

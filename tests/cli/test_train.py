@@ -59,6 +59,7 @@ def test_it_says_what_it_assumed_and_warns_of_a_policy_that_fails(tmp_path):
     airframe = ROOT / "examples" / "airframe.toml"
     done = codegen_command("train", "quadrotor", "--airframe", airframe, "--steps", 1, "--out", tmp_path)
     assert all(text in done.stdout for text in ("seven-inch: 1.1 kg", "Assumed", "inertia", "Do not fly"))
+    assert "0 to 20 ms of delay" in done.stdout and "leave out --steps" in done.stdout
 
 
 def test_a_failed_runs_warning_and_conditions_travel_with_its_checkpoint(tmp_path, capsys):

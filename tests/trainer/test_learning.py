@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import codegen
 import trainer
-from bench.training.compiled import compiled
+from bench.training.compiled import flying
 from bench.training.pendulums import gymnasium_return
 from codegen import CodegenError
 from codegen.model import Clip, Policy, Rescale, SampleAndSquash, Sequential, TD3Sampling
@@ -55,7 +55,7 @@ def fly(start, count, airframe=CRAZYFLIE, *, stressed=False):
     `stressed` adds the standard noise and 10 ms of delay, and makes each aircraft 10% light or heavy.
     """
     chosen = trainer.Settings(environments=count, seed=10**6, noise=float(stressed), randomisation=0)
-    drones, act = Quadrotor(chosen, Aircraft(airframe)), start(count)
+    drones, act = Quadrotor(replace(chosen, clip_errors=False), Aircraft(airframe)), start(count)
     drones.reset_all()
     drones.impose(**{"mass": np.resize([0.9, 1.1], count), "delay": 0.01, "noise": 1} if stressed else {})
     failed, actions = np.zeros(count, bool), []
@@ -73,25 +73,26 @@ def fly(start, count, airframe=CRAZYFLIE, *, stressed=False):
 
 
 def meets_the_hardware_targets(policy):
-    start = compiled(policy)
+    start = flying(policy)
     calm, stressed = fly(start, 512), fly(start, 128, stressed=True)
     assert calm.success >= 0.955 and calm.final_error <= 0.04
     assert stressed.near >= 0.9 and stressed.jitter <= 0.06
 
 
-def test_the_default_quadrotor_meets_its_targets():
-    meets_the_hardware_targets(trainer.train("quadrotor").policy)
+def test_the_default_quadrotor_meets_its_targets_in_a_third_of_its_steps():
+    meets_the_hardware_targets(trainer.train("quadrotor", steps=1_500_000).policy)
 
 
 def test_the_example_meets_them_and_raptor_does_not():
     meets_the_hardware_targets(codegen.load(ROOT / "examples" / "hover.h5"))
-    assert fly(compiled(raptor()), 64, stressed=True).near < 0.2
+    meets_the_hardware_targets(codegen.load(ROOT / "tests" / "data" / "hover_ppo.h5"))
+    assert fly(flying(raptor()), 64, stressed=True).near < 0.2
 
 
 def test_a_policy_learns_the_airframe_that_it_is_given():
     plain = read_settings(ROOT / "bench" / "training" / "plain_hover.toml") | {"steps": 400_000}
     policy = trainer.train("quadrotor", airframe="racer", **plain).policy
-    start = compiled(policy)
+    start = flying(policy)
     assert fly(start, 64, policy.airframe).near > 0.8 > fly(start, 64).near
 
 
@@ -128,7 +129,7 @@ def test_fine_tuning_moves_raptor_a_little_and_keeps_its_shape():
     policy = trainer.train("quadrotor", init=raptor(), steps=100_000, critic_warmup=8).policy
     assert [str(layer) for layer in policy.actor.layers] == [str(layer) for layer in raptor().actor.layers]
     assert 0 < np.abs(policy.actor.layers[0].weights - raptor().actor.layers[0].weights).max() < 0.05
-    assert fly(compiled(policy), 64).near > 0.85
+    assert fly(flying(policy), 64).near > 0.85
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,7 @@ def test_fine_tuning_moves_raptor_a_little_and_keeps_its_shape():
             "observation is",
         ),
         ({"control_hz": 50}, {"control_hz": 100}, "trained at 50 Hz"),
-        ({"action_meaning": "thrust_moments"}, {}, "action is"),
+        ({"action_meaning": "thrust_moments"}, {"action": "rotor_speeds"}, "action is"),
         ({"action_clip": Clip(np.zeros(4), np.ones(4))}, {}, "other bounds"),
         ({"meta": ""}, {}, "give `observation`"),
     ],

@@ -10,21 +10,27 @@ from codegen.model.algebra import clip_after, fold_backward
 from codegen.model.closed_loop import require_fit
 from codegen.model.interface import action_string, drives_rotors, observation_string
 from trainer.algorithms.head import Head
-from trainer.environments import Environment
+from trainer.environments import Environment, Recipe
+from trainer.environments.quadrotor.presets import PRACTISED_LIMITS
 from trainer.episodes import action_ends
 
+_GENTLE = {"actor_rate": 0.03, "initial_std": 0.25, "final_std": 0.08, "critic_warmup": 40}
+_GENTLE_BPTT = {"actor_rate": 0.25}
 
-def fine_tuning_settings(policy: Policy, applicable: list[str], chosen: dict[str, Any]) -> dict[str, Any]:
-    """Gentle steps, after the new critic has caught up, on the observation that the policy knows."""
-    if "observation" in applicable and not (observation_string(policy) or chosen.get("observation")):
+
+def fine_tuning_settings(policy: Policy, recipe: Recipe, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Gentle steps, after any new critic has caught up, on the observation that the policy knows."""
+    facts: dict[str, Any] = {"observation": observation_string(policy), "control_hz": policy.control_hz}
+    facts["action"] = action_string(policy) if drives_rotors(policy) else None
+    facts = {name: value for name, value in facts.items() if value and name in recipe.applicable("ppo")}
+    if "observation" in recipe.applicable("ppo") and not (facts | chosen).get("observation"):
         raise CodegenError("the policy does not say what it observes; give `observation`")
-    presets: dict[str, Any] = {"actor_rate": 0.03, "initial_std": 0.25, "final_std": 0.08}
-    presets |= {"critic_warmup": 40, "algorithm": "ppo"}
-    presets |= {"observation": observation_string(policy), "control_hz": policy.control_hz}
-    presets["action"] = action_string(policy) if drives_rotors(policy) else None
-    return {
-        name: value for name, value in presets.items() if value not in ("", None) and name in applicable
-    } | chosen
+    # PPO's exploration would blunt a policy that learned through the dynamics.
+    usual = recipe.settings(facts | chosen).algorithm if policy.error_limits == PRACTISED_LIMITS else "ppo"
+    algorithm = chosen.get("algorithm", usual)
+    gentle = _GENTLE_BPTT if algorithm == "bptt" else _GENTLE
+    gentle = {name: value for name, value in gentle.items() if name in recipe.applicable(algorithm)}
+    return {"algorithm": algorithm} | gentle | facts | chosen
 
 
 def trainable(policy: Policy, environment: Environment, head: Head) -> Layer:

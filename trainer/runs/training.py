@@ -68,7 +68,7 @@ def train(
         folder.require_free(force=force)
     recipe, chosen, policy = inputs
     if policy is not None:
-        chosen = fine_tuning_settings(policy, recipe.applicable(chosen.get("algorithm", "ppo")), chosen)
+        chosen = fine_tuning_settings(policy, recipe, chosen)
     settings = recipe.settings(chosen, recurrent=bool(policy and policy.recurrent))
 
     # A second BLAS thread costs more than it gains on matrices this small.

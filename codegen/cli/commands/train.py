@@ -16,10 +16,11 @@ from codegen.errors import CodegenError
 from codegen.model.training import Score
 from trainer.environments.faults import naming_faults
 from trainer.environments.quadrotor import Aircraft
+from trainer.environments.quadrotor.advice import practised, remedies
 from trainer.runs.folder import RunFolder
 from trainer.runs.inputs import Inputs
 from trainer.runs.sweeps import Run, sweep
-from trainer.runs.training import train
+from trainer.runs.training import Result, train
 from trainer.settings import SETTINGS, read_settings
 
 EXAMPLE = "quadrotor --out runs/hover"
@@ -134,15 +135,22 @@ def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
     with training_progress() as show:
         result = train(environment, out, report=lambda s, row: show(s.steps, row), **options)
     last, conditions = result.metrics[-1], result.policy.conditions
+    frame, settings = result.policy.airframe, result.settings
+    aircraft = options["airframe"] or (frame and Aircraft(frame))
+    practice = (
+        [("Practised", practised(aircraft, settings))] if aircraft and settings.algorithm == "bptt" else []
+    )
     episodes = f"{result.score.episodes:,} fresh episodes of up to {result.episode_steps:,} steps"
     print_table(
         [
             ("Trained", f"{last['steps']:,} steps in {last['seconds']:.1f} s"),
+            *practice,
             ("Judged on", f"{episodes}, without exploration"),
             *([("Conditions", str(conditions))] if conditions else []),
             ("Evaluation", str(result.score)),
             ("Wrote", f"{folder.checkpoint}, with the settings, the metrics and a learning curve"),
             _next_step(result.score, folder),
+            *(("What may help", remedy) for remedy in _remedies(result, aircraft)),
         ]
     )
 
@@ -165,11 +173,17 @@ def _sweep(environment: str, out: Path, many: Sweep, options: dict[str, Any]) ->
 
 
 def _next_step(score: Score, folder: RunFolder) -> Row:
-    if not score.learned:
-        return "Do not fly it", f"{score.flaw}; check the reward, or try more --steps or another --algorithm"
     if score.flaw:
-        return "Do not fly it", f"{score.flaw}; try more --steps"
+        return "Do not fly it", score.flaw
     return "Next", f"codegen export {shlex.quote(str(folder.checkpoint))}"
+
+
+def _remedies(result: Result, aircraft: Aircraft | None) -> list[str]:
+    if not result.score.flaw:
+        return []
+    if aircraft:
+        return remedies(aircraft, result.settings)
+    return ["check the reward, or try more --steps or another --algorithm"]
 
 
 def _aircraft_rows(aircraft: Aircraft) -> list[Row]:

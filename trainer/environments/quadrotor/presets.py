@@ -3,6 +3,32 @@
 from collections.abc import Mapping
 from typing import Any
 
+from codegen.model.airframe import USUAL_LATENCY
+from codegen.model.terms import ErrorLimits
+from codegen.options import RAPTOR_OBSERVATION
+from trainer.environments.quadrotor.sensors import observed_terms
+from trainer.environments.quadrotor.sight import without_gradient
+from trainer.settings import SETTINGS, Settings
+
+PRACTISED_LIMITS = ErrorLimits(position=1.0, velocity=3.0, yaw=1.0)
+
+_BPTT = {
+    "algorithm": "bptt",
+    "network": "gru",
+    "hidden": (48, 16),
+    "observation": f"{RAPTOR_OBSERVATION}.TargetAcceleration",
+    "steps": 4_600_000,
+    "environments": 64,
+    "step_limit": 400,
+    "learning_rate": 0.012,
+    "momentum": 0.8,
+    "discount": 0.996,
+    "gradient_norm": 0.15,
+    "trim": False,
+}
+_BPTT_RAPTOR = {"observation": RAPTOR_OBSERVATION}
+_BPTT_FAMILY = {"network": "raptor", "steps": 12_000_000, "environments": 96}
+_NOT_FOR_BPTT = ("batch", "initial_std", "critic_hidden")
 _MLP = {
     "steps": 2_600_000,
     "environments": 512,
@@ -51,9 +77,29 @@ _SAC = {
 }
 
 
-def presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    if chosen.get("algorithm") == "sac":
-        return _SAC
+def presets(chosen: Mapping[str, Any], *, built_in: bool) -> dict[str, Any]:
+    aircraft, algorithm = chosen.get("aircraft"), chosen.get("algorithm")
+    latency = aircraft.airframe.latency if aircraft else USUAL_LATENCY
+    if algorithm == "bptt" or (algorithm is None and built_in and _suits_bptt(chosen)):
+        result = _BPTT | (_BPTT_FAMILY if aircraft and aircraft.family else {})
+        result |= _BPTT_RAPTOR if chosen.get("network", result["network"]) == "raptor" else {}
+        return result | {"delay": round(latency + 0.01, 6)}
+    return (_SAC if algorithm == "sac" else _ppo_presets(chosen)) | {"delay": round(latency + 0.005, 6)}
+
+
+def _suits_bptt(chosen: Mapping[str, Any]) -> bool:
+    """Whether nothing was asked for that only learning from rewards can give."""
+    scopes = {SETTINGS[name].metadata["scope"] for name in chosen if name in SETTINGS}
+    return not (
+        scopes & {"ppo", "sac", "distill"}
+        or any(name in _NOT_FOR_BPTT or name.startswith("reward_") for name in chosen)
+        or chosen.get("network") == "mlp"
+        or chosen.get("device", "cpu") != "cpu"
+        or without_gradient(observed_terms(chosen.get("observation", Settings.observation)))
+    )
+
+
+def _ppo_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     aircraft = chosen.get("aircraft")
     result: dict[str, Any] = _MLP | (_TRACKING if chosen.get("task") == "track" else {})
     if chosen.get("algorithm", "distill" if aircraft and aircraft.family else "ppo") == "distill":

@@ -18,7 +18,7 @@ from codegen.model.training import Conditions
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import draws
-from trainer.environments.quadrotor.presets import presets
+from trainer.environments.quadrotor.presets import PRACTISED_LIMITS, presets
 from trainer.environments.quadrotor.sensors import Sensors, observed_terms, reflections, with_history
 from trainer.mirrors import Symmetry
 from trainer.settings import Settings
@@ -55,9 +55,10 @@ class Quadrotor(Environment):
         self.conditions = Conditions(settings.task, settings.noise, settings.delay, settings.randomisation)
         observation = with_history(settings.observation, settings.action_history)
         inputs, action = observed_terms(observation), action_named(settings.action)
-        self.error_limits = self.error_limits if settings.clip_errors else None
+        limits = PRACTISED_LIMITS if settings.algorithm == "bptt" else self.error_limits
+        self.error_limits = limits if settings.clip_errors else None
         self.interface = Interface(inputs, action, settings.control_hz, frame, self.error_limits or UNLIMITED)
-        self._rotors = Rotors(frame, device.xp)
+        self.rotors = Rotors(frame, device.xp)
         if aircraft.family and action != RotorSpeeds():
             raise CodegenError(
                 f"{action.name} are for one aircraft; a policy for the family takes rotor_speeds"
@@ -73,7 +74,9 @@ class Quadrotor(Environment):
         history = max(self.interface.past_actions, delays)
         self.state = State(self.count, history, self.interface.longest_delay("rates"), delays, device.xp)
         self.dynamics = Dynamics(frame, 1 / settings.control_hz, self.count, device.xp)
-        self.starts = Draws(self._draw_episodes, self.count, device, settings.seed, 1)
+        self.starts = Draws(
+            lambda rng, count: self.draw_episodes(rng, count).all, self.count, device, settings.seed, 1
+        )
         self.noises = Draws(self._draw_noise, self.count, device, settings.seed, 2)
         self._limits = device.put(np.repeat(LIMITS, 3 * self.count).reshape(9, -1))
         costs = [name for name in dict.fromkeys(_COSTED) if name]
@@ -81,7 +84,7 @@ class Quadrotor(Environment):
         self._costs = device.put([getattr(settings, f"reward_{name}") for name in costs])
 
         hover = 0.55 if aircraft.family else float(hover_speeds(frame).mean())
-        self.resting_action = resting = action.hovering(self._rotors, np.full(4, hover))
+        self.resting_action = resting = action.hovering(self.rotors, np.full(4, hover))
         privileged = self._privileged()
         self._privileged_rows = device.put(
             np.concatenate([self.state.rows[part.quantity][: part.size] for part in privileged]), np.intp
@@ -89,14 +92,14 @@ class Quadrotor(Environment):
         users = (
             [Term("", 0, size=self.interface.user_size, quantity="user")] if self.interface.user_size else []
         )
-        self._sensors, critic = (Sensors(parts, hover, resting) for parts in (inputs, privileged + users))
-        self.observation_scaling, self.privileged_scaling = self._sensors.scaling, critic.scaling
+        self.sensors, critic = (Sensors(parts, hover, resting) for parts in (inputs, privileged + users))
+        self.observation_scaling, self.privileged_scaling = self.sensors.scaling, critic.scaling
         is_centred = self.centred_reward or type(self).reward is Quadrotor.reward
         if is_centred and self.inherits("observe", "advance", "step") and not self.interface.user_size:
             self.symmetries = [
-                Symmetry(self._sensors.mirror(each), critic.mirror(each), each.action)
+                Symmetry(self.sensors.mirror(each), critic.mirror(each), each.action)
                 for each in reflections(frame, action)
-                if self._sensors.has_mirror_images
+                if self.sensors.has_mirror_images
             ]
             self.equilibrium = None if aircraft.family else self._hovering()
 
@@ -107,7 +110,7 @@ class Quadrotor(Environment):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return presets(chosen)
+        return presets(chosen, built_in=cls is Quadrotor)
 
     def reward(self, state: State) -> Array:
         """For the state that a step has reached. A step that fails earns nothing."""
@@ -145,7 +148,7 @@ class Quadrotor(Environment):
         if self.settings.task == "track":
             state.drift[:] = state.wind - state.path_peak * np.sin(state.path_phase + state.path_turn / 2)
             state.path_phase += state.path_turn
-        speeds = self.interface.action.rotor_speeds(actions, self._rotors, state.rates, state.bandwidth)
+        speeds = self.interface.action.rotor_speeds(actions, self.rotors, state.rates, state.bandwidth)
         self.dynamics.advance(state, speeds)
         flying: Any = (np.abs(state.between("position", "rates")) <= self._limits).all(0)
         return Outcome(self.reward(state) * flying, ~flying)
@@ -192,11 +195,11 @@ class Quadrotor(Environment):
 
     def _hovering(self) -> tuple[Array, Array]:
         state = State(1, *self.state.lengths)
-        actions = self.interface.action.hovering(self._rotors, hover_speeds(self.aircraft.airframe))
+        actions = self.interface.action.hovering(self.rotors, hover_speeds(self.aircraft.airframe))
         state.quaternion[0], state.actions.reshape(-1, 4)[:] = 1, actions
         return self._seen(state)[:, 0], actions
 
-    def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
+    def draw_episodes(self, rng: np.random.Generator, count: int) -> State:
         state = State(count, *self.state.lengths)
         draws.draw_starts(state, rng)
         draws.draw_parameters(state, rng, self.aircraft, self.settings)
@@ -204,9 +207,9 @@ class Quadrotor(Environment):
             state.bandwidth[:] = rng.uniform(*ThrustRates.BANDWIDTHS, count)
         if self.interface.action != RotorSpeeds():
             state.actions.reshape(-1, 4, count)[:] = 0  # as after the flight layer's reset
-        return state.all
+        return state
 
     def _draw_noise(self, rng: np.random.Generator, count: int) -> Array:
-        spreads = self._sensors.noise
+        spreads = self.sensors.noise
         result: Array = spreads[:, None] * rng.standard_normal((len(spreads), count), np.float32)
         return result

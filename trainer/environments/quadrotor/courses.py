@@ -1,0 +1,101 @@
+"""What an episode of practice draws: its start, its load, its weather and its target's path."""
+
+import numpy as np
+
+from codegen.flight.aircraft import Aircraft, hover_speeds
+from codegen.flight.disturbances import Disturbances
+from codegen.flight.dynamics import ROTATION
+from codegen.flight.state import State
+from codegen.model.airframe import USUAL_LATENCY, arm_length
+from trainer.arrays import Array
+from trainer.environments.quadrotor import draws
+from trainer.settings import Settings
+
+# The most of each, which `randomisation` multiplies.
+_LOAD = 0.16  # a share of the mass, on top of its uncertainty
+WIND = 7.0  # m/s
+CENTRE_OF_MASS = 0.12  # of an arm
+_PUSH = 2.0  # m/s^2, steady and level, for what linear drag does not explain
+_DRAG = 0.6
+_SAG = 0.004
+
+_LEAST_LIFT = 1.2  # in weights
+_HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.12  # shares of the episodes
+_THROW_SPEEDS = (3, 9)
+_PATH_ACCELERATION = np.array([[2.2], [2.2], [0.6]])  # of each of an axis's two sines
+_PATH_FREQUENCY = (0.5, 3)  # rad/s
+_STILL_TARGETS = 0.35
+_JUMPS = 0.15  # the chance, between two rollouts, that the target jumps, and that it turns
+_JUMP, _TURN = 2.5, 1.1  # the most, in metres and radians
+
+
+def delays(aircraft: Aircraft, settings: Settings) -> tuple[float, float]:
+    """The shortest and the longest, in seconds."""
+    return 0.7 * max(min(aircraft.airframe.latency, settings.delay) - USUAL_LATENCY, 0), settings.delay
+
+
+def mass_share(aircraft: Aircraft, much: float) -> float:
+    return min(much * (aircraft.uncertainty.mass + _LOAD), 0.8)
+
+
+def vary_episodes(state: State, rng: np.random.Generator, aircraft: Aircraft, settings: Settings) -> None:
+    """Widens episodes that were drawn with RLtools' hard starts."""
+    count, frame, much = state.all.shape[1], aircraft.airframe, settings.randomisation
+    kind = rng.random(count)
+    np.copyto(state.rotors, hover_speeds(frame)[:, None], where=kind > _HARD_STARTS)
+    state.velocity += _directions(rng, 3, count) * rng.uniform(*_THROW_SPEEDS, count) * (kind > 1 - _THROWS)
+    state.actions *= rng.random(count) < 0.5  # the flight layer starts them at 0
+    steps = rng.uniform(*delays(aircraft, settings), count) * settings.control_hz
+    state.delay_weights[:] = draws.delay_weights(steps, len(state.delay_weights))
+    if not aircraft.family:
+        mass = 1 + mass_share(aircraft, much) * rng.uniform(-0.8, 1, count)
+        state.response[0] = np.maximum(1 / mass, min(_LEAST_LIFT / frame.thrust_to_weight, 1))
+        state.wind[:2] = _within(rng, much * _PUSH, 2, count)
+
+
+def draw_disturbances(rng: np.random.Generator, count: int, aircraft: Aircraft, much: float) -> Disturbances:
+    drawn, arm = Disturbances(count), arm_length(aircraft.airframe.rotor_positions)
+    drawn.wind[:] = _within(rng, much * WIND, 3, count) * [[1], [1], [0.2]]
+    drawn.centre_of_mass[:] = _within(rng, much * CENTRE_OF_MASS * arm, 2, count)
+    drawn.drag[:], drawn.sag[:] = rng.uniform(0, much * _DRAG, count), rng.uniform(0, much * _SAG, count)
+    return drawn
+
+
+def draw_paths(rng: np.random.Generator, count: int) -> Array:
+    """The peak acceleration, the frequency and the phase of two sines on each axis: [3, 2, 3, aircraft]."""
+    shape = (2, 3, count)
+    peaks = _PATH_ACCELERATION * rng.uniform(-1, 1, shape) * (rng.random(count) > _STILL_TARGETS)
+    return np.stack([peaks, rng.uniform(*_PATH_FREQUENCY, shape), rng.uniform(0, 2 * np.pi, shape)])
+
+
+def park(state: State, disturbances: Disturbances, rng: np.random.Generator) -> None:
+    """Puts some aircraft on a floor, with stopped rotors, below and beside their targets."""
+    count = len(disturbances.floor)
+    parked = rng.random(count) < TAKE_OFFS
+    place = np.vstack([_within(rng, 1.5 * _JUMP, 2, count), -rng.uniform(0.2, _JUMP, count)])
+    state.between("position", "rotors")[:, parked] = 0
+    state.position[:, parked], state.quaternion[0, parked] = place[:, parked], 1
+    disturbances.floor[parked] = state.position[2, parked]
+    _turn(state, rng, parked)
+
+
+def jump_targets(state: State, rng: np.random.Generator, which: Array) -> None:
+    jumps, turns = which & (rng.random((2, len(which))) < _JUMPS)
+    state.position += _within(rng, _JUMP, 3, len(which)) * jumps
+    _turn(state, rng, turns)
+
+
+def _turn(state: State, rng: np.random.Generator, which: Array) -> None:
+    half, q = rng.uniform(-_TURN, _TURN, len(which)) / 2 * which, state.quaternion
+    q[:] = np.cos(half) * q + np.sin(half) * q[::-1] * [[-1], [-1], [1], [1]]
+    state.rotation[:] = ROTATION @ (q[:, None] * q).reshape(16, -1)
+
+
+def _directions(rng: np.random.Generator, size: int, count: int) -> Array:
+    vectors = rng.normal(size=(size, count))
+    result: Array = vectors / np.linalg.norm(vectors, axis=0)
+    return result
+
+
+def _within(rng: np.random.Generator, length: float, size: int, count: int) -> Array:
+    return _directions(rng, size, count) * rng.uniform(0, length, count)
