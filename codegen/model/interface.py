@@ -125,6 +125,7 @@ class Component(NamedTuple):
 
     name: str
     span: str
+    meaning: str  # with its unit, where the term is known
 
 
 def environment(policy: Policy) -> dict[str, str]:
@@ -144,7 +145,12 @@ def observation_layout(policy: Policy) -> list[Component]:
     parts = terms(observation_string(policy), policy.input_size)
     sizes = [part.size for part in parts]
     known = 0 not in sizes and sum(sizes) == policy.input_size
-    return [Component(p.text, f"{p.first}..{p.first + p.size - 1}" if known else "") for p in parts]
+    return [
+        Component(
+            p.text, f"{p.first}..{p.first + p.size - 1}" if known else "", p.meaning if p.quantity else ""
+        )
+        for p in parts
+    ]
 
 
 def action_string(policy: Policy) -> str:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+from codegen.errors import CodegenError
 from codegen.lowering.planner import TEST_BUFFER
 from codegen.lowering.program import Program
 from codegen.lowering.self_test import plan_self_test
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
-from codegen.model.interface import observation_layout
+from codegen.model.actions import EachRotor, action_named
+from codegen.model.airframe import CRAZYFLIE
+from codegen.model.interface import action_string, observation_layout
 from codegen.persist_code.rendering import UNSTAMPED, render
 
 WEIGHTS_SYMBOL = f"policy_weights_{UNSTAMPED}"
@@ -19,7 +22,26 @@ def naming(name: str) -> dict[str, str]:
 
 def description(policy: Policy) -> dict[str, object]:
     """What the comment on top of a generated file needs."""
-    return {"policy": policy, "leaves": labelled_leaves(policy), "layout": observation_layout(policy)}
+    layout = observation_layout(policy)
+    return {"policy": policy, "leaves": labelled_leaves(policy), "layout": layout, "action": _action(policy)}
+
+
+def _action(policy: Policy) -> list[str]:
+    """Lines that say what a quadrotor's actions ask for. Any other meaning is only the checkpoint's words."""
+    try:
+        action = action_named(action_string(policy))
+    except CodegenError:
+        return []
+    lines = [f"From -1 to 1, they ask for {action.description}."]
+    if isinstance(action, EachRotor):
+        positions = (policy.airframe or CRAZYFLIE).rotor_positions[list(action.order)]
+        places = (f"{_side(x, 'front', 'back')} {_side(y, 'left', 'right')}".strip() for x, y in positions)
+        lines.append(f"The rotors are {', '.join(places)}.")
+    return lines
+
+
+def _side(metres: float, positive: str, negative: str) -> str:
+    return "" if abs(metres) < 1e-6 else positive if metres > 0 else negative
 
 
 def c_files(

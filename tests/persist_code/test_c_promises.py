@@ -189,9 +189,9 @@ def test_the_self_test_leaves_the_state_reset():
 def test_the_self_test_costs_under_2_kb_and_nothing_unless_called(policy):
     policy = policy()
     files = sources(policy)
-    without = {
-        "policy.h": files["policy.h"].rpartition("POLICY_API policy_status policy_self_test")[0] + "#endif\n"
-    }
+    self_test = r"(?s)POLICY_API policy_status policy_self_test\(policy_state \*state\)\n\{.*?\n\}\n"
+    without = {"policy.h": re.sub(self_test, "", files["policy.h"])}
+    assert without != files
     sizes = []
     for text, checks in ((without, False), (files, False), (files, True)):
         with running(policy, files=text, checks=checks) as core:
