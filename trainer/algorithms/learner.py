@@ -67,6 +67,13 @@ class Learner(ABC):
         result: Array = np.minimum(np.maximum(actions, self._low), self._high)
         return result
 
+    def _centre(self, critics: list[Network], rewards: Array, going: Array) -> None:
+        """Starts new critics at the mean value, which bootstrapping would take many updates to reach."""
+        for critic in critics:
+            critic.stages[-1].parameters["biases"] += rewards.mean() / (
+                1 - self.settings.discount * going.mean()
+            )
+
     def deployed(self) -> Deployed:
         return Deployed(self.actor, self.head, self.environment)
 

@@ -47,6 +47,8 @@ class PPO(Learner):
             np.minimum(self.actor.log_std, first + (last - first) * self.progress, out=self.actor.log_std)
         data = self._collect()
         scale = (1 - settings.discount) / self.usual_reward(data.rewards)
+        if self.reward_batches == 1:
+            self._centre([self.critic], scale * data.rewards, ~data.terminated)
         runner.estimate(settings.discount, settings.gae_lambda, scale)
         unexplained = data.advantages.var()
         advantages = (data.advantages - data.advantages.mean()) / (np.sqrt(unexplained) + 1e-8)

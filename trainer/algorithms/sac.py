@@ -149,8 +149,10 @@ class SAC(Learner):
 
     def _calibrate(self, rng: np.random.Generator) -> None:
         """Takes the scales of the rewards and the inputs from the random steps, and keeps them."""
-        observed, privileged, actions, rewards, *_ = self.replay.sample(rng, 4096)
+        observed, privileged, actions, rewards, going, *_ = self.replay.sample(rng, 4096)
         self.reward_scale = 1 / self.usual_reward(rewards)
+        scale = (1 - self.settings.discount) * self.reward_scale
+        self._centre([*self.critics, *self.targets], scale * rewards, going)
         if self._tracks_actor:
             self.actor.track(observed)
         if self.environment.privileged_scaling is None:

@@ -18,28 +18,37 @@ FROM_GRAVITY = 15.0  # 3 g / 2 l
 FROM_TORQUE = 3.0  # 3 / m l^2
 
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
-_SMALL = {"hidden": (16, 16), "critic_hidden": (32, 16), "discount": 0.96, "momentum": 0.65}
+_SMALL = {"critic_hidden": (32, 16), "step_limit": 120, "momentum": 0.68}
 _PPO = {
     "steps": 64_000,
-    "environments": 256,
-    "step_limit": 120,
+    "environments": 128,
+    "hidden": (16, 16),
+    "discount": 0.955,
     "learning_rate": 0.025,
+    "actor_rate": 1.4,
     "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
     "persistence": 0.0,
-    "rollout_steps": 4,
-    "epochs": 2,
+    "rollout_steps": 8,
+    "epochs": 1,
     "gae_lambda": 0.92,
     "clip": 0.7,
     "saturation": 0.07,
     "huber": 0.4,
 }
 _SAC = {
-    "steps": 12_000,
-    "environments": 32,
+    "steps": 24_000,
+    "environments": 80,
+    "hidden": (32,),
+    "discount": 0.945,
     "batch": 128,
-    "learning_rate": 0.02,
-    "random_steps": 512,
-    "target_rate": 0.1,
+    "learning_rate": 0.025,
+    "actor_rate": 3.0,
+    "random_steps": 640,
+    "updates": 3,
+    "lookahead": 5,
+    "critics": 1,
+    "target_rate": 0.6,
+    "temperature": 0.2,
 }
 
 

@@ -26,7 +26,7 @@ _SETTINGS_1: dict[str, dict[str, Any]] = {
 
 
 def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
-    return _SETTINGS_1[settings["algorithm"]] | settings if version == 1 else settings
+    return {"actor_rate": 1.0} | _SETTINGS_1[settings["algorithm"]] | settings if version == 1 else settings
 
 
 def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:
