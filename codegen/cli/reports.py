@@ -32,6 +32,8 @@ def included_rows(policy: Policy) -> Iterator[Row]:
     }
     for heading, part in parts.items():
         yield heading, f"included: {part}" if part else "none"
+    if policy.sampled:
+        yield "Sampling", "the file adds random noise to the action; it is taken as zero"
 
 
 def _in_deviations(policy: Policy) -> str | None:

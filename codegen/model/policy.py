@@ -97,6 +97,7 @@ class Policy:
     score: Score | None = None  # at the end of its training
     conditions: Conditions | None = None  # that it was trained and scored under
     error_limits: ErrorLimits | None = None  # a quadrotor's policy was trained within these
+    sampled: bool = False  # whether its file drew noise for the action, which is left out
     example_error: float | None = field(init=False, default=None)
     file_sha256: str | None = field(init=False, default=None)
 

@@ -12,7 +12,7 @@ from codegen.model.algebra import chained, clip_after, clip_then_scale, fold_bac
 from codegen.model.graph import Graph, GraphBuilder, Node, State, Value
 from codegen.model.layers import Activate, Clip, Dense, Layer, LayerNorm, Rescale
 from codegen.model.recurrent import GRU, LSTM
-from codegen.model.vectors import Select
+from codegen.model.vectors import Argmax, Select, Softmax
 from codegen.model.windows import Convolution
 
 
@@ -65,6 +65,8 @@ def _merged(before: Layer, after: Layer) -> Layer | None:
         case Dense(), Select() if min(after.indices) >= 0 and after.output_size <= after.size:
             rows = list(after.indices)
             return replace(before, weights=before.weights[rows], biases=before.biases[rows])
+        case Softmax(), Argmax():
+            return after
         case Select(), Select():
             return Select(before.size, np.array([*before.indices, -1])[list(after.indices)].tolist())
         case Select(), Dense() if sorted(before.indices) == list(range(before.size)):

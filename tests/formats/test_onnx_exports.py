@@ -78,13 +78,13 @@ def test_a_clamp_outside_the_network_is_the_policys_and_is_reached():
 
 @pytest.mark.parametrize("output", [None, "mean"])
 def test_several_outputs_are_listed_without_the_states(output):
-    with pytest.raises(CodegenError, match=r"--output NAME, from 'mu', 'log_std', 'value'$"):
+    with pytest.raises(CodegenError, match=r"`output=NAME`, from 'mu' .*, 'log_std' .*, 'value' \[1, 1\]$"):
         codegen.load(ONNX / "heads-script-11.onnx", output=output)
     assert codegen.load(ONNX / "heads-script-11.onnx", output="value").output_size == 1
 
 
 def test_a_graph_without_a_normaliser_needs_a_word_from_the_user():
-    with pytest.raises(CodegenError, match=r"no normaliser at its input.*--normalizer none"):
+    with pytest.raises(CodegenError, match=r"no normaliser at its input.*normalizer=.none"):
         codegen.load(ONNX / "squashed-script-11.onnx")
     assert error(codegen.load(ONNX / "locomotion-script-11.onnx").run, "locomotion") < 1e-5
 

@@ -4,13 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import codegen
 from codegen import CodegenError
 from codegen.formats.onnx import operators
 from codegen.model import Activation
+from tests.support.command import in_this_process
 from tests.support.graphs import load_raw, runtime, write_graph
 from tests.support.policies import Seeded
 
@@ -103,6 +104,103 @@ def test_what_exporters_leave(tmp_path, body, opset):
     assert agrees(write_graph(tmp_path / "g.onnx", PLAIN, body, opset, w=CONSTANTS["w"]), (1, 3))
 
 
+GRAPHS = {
+    "skip and gate": "g = MatMul(x, w) t = Tanh(g) p = Mul(g, t) d = Sub(p, x) y = Add(d, g)",
+    "shuffle": "s = Gather<axis=-1>(x, order) g = MatMul(s, w) r = Relu(s) y = Concat<axis=-1>(r, g, x)",
+    "mean and max": "g = MatMul(x, w) a = ReduceMean<axes=[1]>(g) b = ReduceMax<axes=[2]>(g) y = Add(a, b)",
+    "attention": "g = MatMul(x, w) s = Softmax<axis=1>(g) p = Mul(s, x) y = ReduceSum(p, one)",
+    "l2 norm": "g = MatMul(x, w) f = Flatten(g) n = ReduceL2<axes=[1]>(f) c = Max(n, least) y = Div(f, c)",
+    "norms of rows": "g = MatMul(x, w) n = LayerNormalization(g, v) y = LpNormalization(n)",
+    "argmax": "g = MatMul(x, w) f = Flatten(g) s = Softmax(f) i = ArgMax<axis=1>(s) y = Cast<to=1>(i)",
+    "of logs": "g = MatMul(x, w) f = Flatten(g) s = LogSoftmax(f) i = ArgMax<axis=1>(s) y = Cast<to=1>(i)",
+    "causal": "p = Pad(x, past) c = Conv<dilations=[2]>(p, taps) y = Add(c, x)",
+}
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_graphs_over_four_vectors(tmp_path, name, batch):
+    numbers = {"order": [2, 0, 0], "one": [1], "least": 1e-12, "past": [0, 0, 2, 0, 0, 0]}
+    signature, taps = f"(float[{batch}, 4, 3] x) => (y)", Seeded().values(4, 4, 2)
+    path = write_graph(tmp_path / "g.onnx", signature, GRAPHS[name], **CONSTANTS, **numbers, taps=taps)
+    assert agrees(path, (batch, 4, 3))
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_any_convolution_and_pooling(tmp_path_factory, data):
+    def numbers(least, most, count=1):
+        return data.draw(st.lists(st.integers(least, most), min_size=count * rank, max_size=count * rank))
+
+    rank, groups = data.draw(st.integers(1, 2)), data.draw(st.integers(1, 2))
+    same = data.draw(st.sampled_from([None, None, "SAME_UPPER", "SAME_LOWER"]))
+    padding = f'auto_pad="{same}"' if same else f"pads={numbers(0, 1, 2)}, dilations={numbers(1, 2)}"
+    pooling = data.draw(st.sampled_from(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "]))
+    body = f"""c = Conv<group={groups}, strides={numbers(1, 2)}, {padding}>(x, w, b)
+        n = BatchNormalization(c, b, b, b, spread) r = Elu(n)
+        y = {pooling}kernel_shape={[2] * rank}, strides={numbers(1, 2)}, pads={numbers(0, 1, 2)}>(r)"""
+    shape, weights = (1, 2, *numbers(7, 8)), Seeded().values(4, 2 // groups, *numbers(1, 3), scale=0.2)
+    path, constants = (
+        tmp_path_factory.getbasetemp() / "windows.onnx",
+        {"b": SEEDED.values(4), "spread": np.ones(4)},
+    )
+    assert agrees(write_graph(path, f"(float{list(shape)} x) => (y)", body, w=weights, **constants), shape)
+
+
+def test_several_inputs_lie_in_the_observation_in_the_files_order(tmp_path):
+    signature = "(float[n, 2] b, float[n, 1] unused, float[n, 1] a) => (float[n, 3] y)"
+    path = write_graph(
+        tmp_path / "g.onnx", signature, "j = Concat<axis=1>(a, b) y = MatMul(j, w)", w=np.eye(3)
+    )
+    assert load_raw(path).run([[[1, 2, 3]]]).tolist() == [[[3, 1, 2]]]
+
+
+def test_normalisers_of_slices_become_the_policys_one(tmp_path):
+    body = """a, b = Split<axis=1>(x, sizes) c = Sub(a, mean) d = Clip(c, low) e = Div(b, spread)
+        j = Concat<axis=1>(d, e) y = MatMul(j, w)"""
+    constants = {"sizes": [1, 2], "mean": 5.0, "low": -1.0, "spread": [2.0, 4.0], "w": CONSTANTS["w"]}
+    policy = codegen.load(path := write_graph(tmp_path / "g.onnx", PLAIN, body, **constants))
+    assert agrees(path, (1, 3)) and policy.observation_clip.low.tolist() == [4, -np.inf, -np.inf]
+    assert (policy.normaliser.mean.tolist(), policy.normaliser.precision.tolist()) == (
+        [5, 0, 0],
+        [1, 0.5, 0.25],
+    )
+
+
+def test_sampling_noise_is_taken_as_zero_and_export_says_so(tmp_path, capsys):
+    body = "g = MatMul(x, w) s = Softplus(g) n = RandomNormalLike(g) p = Mul(n, s) y = Add(g, p)"
+    path = write_graph(tmp_path / "g.onnx", PLAIN, body, w=np.eye(3))
+    assert load_raw(path).run([[[1, 2, 3]]]).tolist() == [[[1, 2, 3]]]
+    in_this_process("export", path, "--normalizer", "none", "--out", tmp_path / "out")
+    assert "taken as zero" in capsys.readouterr().out
+
+
+CELLS = {
+    "h": """a = Gemm(h, w, x) z = Sigmoid(a) b = Gemm(x, w, h) n = Tanh(b)
+        d = Sub(h, n) k = Mul(d, z) h_next = Add(k, n)""",
+    "h c": """a = Gemm(h, w, x) f = Sigmoid(a) g = Tanh(a) k = Mul(f, c) c_next = Add(k, g)
+        t = Tanh(c_next) h_next = Mul(f, t)""",
+}
+
+
+@pytest.mark.parametrize("states", CELLS)
+def test_a_cell_that_is_spelt_out_keeps_its_state(tmp_path, states):
+    names = states.split()
+    given, following = (", ".join(f"float[1, 3] {name}{end}" for name in names) for end in ("", "_next"))
+    signature = f"(float[1, 3] x, {given}) => ({following}, float[1, 3] y)"
+    path = write_graph(
+        tmp_path / "g.onnx", signature, f"{CELLS[states]} y = MatMul(h_next, w)", w=CONSTANTS["w"]
+    )
+    observations, session = Seeded().values(9, 1, 3), runtime(path)
+    memory, expected = [np.zeros((1, 3), np.float32)] * len(names), []
+    for step in observations:
+        *memory, action = session.run(None, {"x": step, **dict(zip(names, memory, strict=True))})
+        expected.append(action)
+    assert np.abs(load_raw(path).run(observations) - expected).max() < 1e-5
+    with pytest.raises(CodegenError, match="'h_next' is a recurrent state"):
+        load_raw(path, output="h_next")
+
+
 @pytest.mark.parametrize("biases", ['""', "b"])
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
 def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, biases):
@@ -128,12 +226,10 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
 @pytest.mark.parametrize(
     ("signature", "body", "message"),
     [
-        (PLAIN, "g = MatMul(x, w) [last] y = Softmax(g)", r"node 'last' \(Softmax\): this operator is not"),
+        (PLAIN, "g = MatMul(x, w) [last] y = Sin(g)", r"node 'last' \(Sin\): this operator is not"),
         (PLAIN, "g = MatMul(x, w) [odd] y = mine.Relu(g)", r"node 'odd' \(Relu\): this operator is not"),
-        (PLAIN, "[cut] s = Slice(x, zero, two, one) y = Tanh(s)", r"node 'cut' \(Slice\) picks or reorders"),
-        (PLAIN, "g = MatMul(x, w) [both] y = Concat<axis=1>(g, x)", r"node 'both' \(Concat\) joins"),
-        (PLAIN, "g = MatMul(x, w) [skip] y = Add(g, x)", r"node 'skip' \(Add\): it joins two paths"),
-        (PLAIN, "g = MatMul(x, w) t = Tanh(g) [gate] y = Mul(g, t)", r"node 'gate' \(Mul\): it joins"),
+        (PLAIN, "g = MatMul(x, w) [ratio] y = Div(g, x)", r"node 'ratio' \(Div\): it is only supported as"),
+        (PLAIN, "g = MatMul(x, w) y = Concat<axis=1>(g, row)", "joins values with constants"),
         (PLAIN, "g = MatMul(x, w) [bare] y = Erf(g)", r"node 'bare' \(Erf\): it is only supported as"),
         (PLAIN, "g = MatMul(x, w) y = Cast<to=7>(g)", "only a cast to float32"),
         (PLAIN, "z = Sub(v, v) d = Div(x, z) y = MatMul(d, w)", "divides value 0 by zero"),
@@ -147,7 +243,11 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         ("(float[1, n] x) => (float[1, 3] y)", "y = MatMul(x, w)", "make only the batch dynamic"),
         ("(float[3, 3] x) => (float[3, 3] y)", "y = MatMul(w, x)", "each observation of the batch alike"),
         ("(float[3, 3] x) => (float[3, 3] y)", "y = Gemm(x, w, w)", "each observation of the batch alike"),
-        ("(float[1, 3] x, float[1, 3] u) => (float[1, 3] y)", "y = Add(x, u)", "the input 'u' beside the"),
+        (
+            "(float[1, 3] x, float[1, 3] h_in) => (float[1, 3] y, float[1, 3] h_out)",
+            "s = Gemm(h_in, w, x) h_out = Tanh(s) y = MatMul(h_out, w)",
+            "look like a recurrent state",
+        ),
         (LOOPING, 'y, next = GRU<hidden_size=3>(x, wi, wh, "", "", h)', "linear_before_reset=1"),
         (LOOPING, "y, next = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh)", "would forget"),
         (
@@ -168,7 +268,7 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
     ],
 )
 def test_anything_else_is_refused_by_name(tmp_path, signature, body, message):
-    numbers = {"zero": [0], "one": [1], "two": [2], "huge": [2**20, 2**20]}
+    numbers = {"zero": [0], "one": [1], "two": [2], "huge": [2**20, 2**20], "row": [[1.0]]}
     path = write_graph(tmp_path / "g.onnx", signature, body, **CONSTANTS, **numbers)
     with pytest.raises(CodegenError, match=message):
         load_raw(path, output="y")

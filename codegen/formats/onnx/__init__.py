@@ -1,7 +1,7 @@
-"""ONNX graphs that are one chain of layers.
+"""ONNX models.
 
-`trace` runs the graph once, following where each value comes from. `chain` turns what leads to the action
-into layers. `rollouts` gives the actions of ONNX's own evaluator, which those layers must reproduce.
+`trace` runs the graph once, following where each value comes from. `network` turns what leads to the action
+into a graph. `rollouts` gives the actions of ONNX's own evaluator, which that graph must reproduce.
 """
 
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from codegen import limits
 from codegen.errors import CodegenError, quoted
-from codegen.formats.onnx.graph import Array, widened
+from codegen.formats.onnx.file import Array, attributes, widened
 
 _SHAPE_VALUES = 64  # a tensor that describes a shape is no larger
 
@@ -49,12 +50,23 @@ class Operation:
 
     def run(self, arguments: Sequence[Array | None]) -> list[Array]:
         """One result for each output that has a name."""
+        node = self.node
+        if node.op_type == "MaxPool":
+            node, arguments = _padded_apart(node, *arguments)
         try:
             if self._evaluator is None:  # for a bare node, it would assume the newest opset
-                self._evaluator = ReferenceEvaluator(GraphProto(node=[self.node]), opsets={"": self._opset})
+                self._evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self._opset})
             with np.errstate(all="ignore"):
                 feeds = dict(zip(self.node.input, arguments, strict=True))
                 results = self._evaluator.run([name for name in self.node.output if name], feeds)
         except Exception as error:
             raise CodegenError(f"ONNX's evaluator cannot run it: {quoted(str(error))}") from None
         return [widened(np.asarray(result)) for result in results]
+
+
+def _padded_apart(pool: NodeProto, image: Any) -> tuple[NodeProto, list[Array]]:
+    """The evaluator's MaxPool misreads its padding, so it gets an image that has it already."""
+    given = attributes(pool)
+    sides = np.reshape(given.pop("pads", [0] * 2 * (image.ndim - 2)), (2, -1)).T
+    padded = np.pad(image, [(0, 0), (0, 0), *sides], constant_values=-np.inf)
+    return helper.make_node(pool.op_type, pool.input, pool.output, **given), [padded]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.formats.onnx.graph import Array
+from codegen.formats.onnx.file import Array
 from codegen.model import GRU, LSTM, Activate, Activation, Clip, Layer, Rescale
 from codegen.model.activations import erf
 
@@ -23,7 +23,7 @@ ACTIVATIONS = {
     "Swish": Activation.SILU,
 }
 
-# What exporters write SiLU, GELU, softsign and layer norm with.
+# What exporters write SiLU, GELU, softsign, layer norm and the L2 norm with.
 FORMULAS: dict[str, Callable[..., Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -34,8 +34,17 @@ FORMULAS: dict[str, Callable[..., Array]] = {
     "Reciprocal": np.reciprocal,
     "Abs": np.abs,
     "Erf": erf,
-    "Exp": np.exp,  # also for a Gaussian's spread, whose shape the mean is broadcast to
+    # Also for a Gaussian's spread, which only meets noise of zero.
+    "Exp": np.exp,
+    "Log": np.log,
+    "Softplus": lambda x: np.logaddexp(x, 0),
 }
+# Along the last axis; also only as parts of a formula.
+SUMMARIES: dict[str, Callable[[Array], Array]] = {
+    "ReduceL2": lambda x: np.linalg.norm(x, axis=-1),
+    "ReduceLogSumExp": lambda x: np.logaddexp.reduce(x, axis=-1),
+}
+COMBINATIONS = {"Add": "sum", "Sub": "difference", "Mul": "product"}
 
 ELEMENTWISE = (*ACTIVATIONS, *FORMULAS, "Neg", "Clip", "Min", "Max")
 

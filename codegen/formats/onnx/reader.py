@@ -7,10 +7,10 @@ import numpy as np
 
 from codegen.errors import CodegenError, at, quoted
 from codegen.formats.fusion import fused_policy
-from codegen.formats.onnx.chain import chain
-from codegen.formats.onnx.graph import Graph
+from codegen.formats.onnx.file import File
+from codegen.formats.onnx.network import graph, needed
 from codegen.formats.onnx.rollouts import Rollouts
-from codegen.formats.onnx.signals import Flow
+from codegen.formats.onnx.signals import Flow, Signal
 from codegen.formats.onnx.trace import Trace
 from codegen.formats.source import Source
 from codegen.model import Example, Policy, Standardize
@@ -20,19 +20,18 @@ _EXAMPLE_STEPS, _EXTREME_STEPS = 24, 3
 
 
 def read_model(content: bytes, folder: Path, output: str | None) -> Source:
-    graph = Graph(content, folder)
-    action = graph.action(output)
-    observation = graph.observation(action)
+    file = File(content, folder)
+    action = file.action(output)
     with np.errstate(all="ignore"):  # a layer refuses whatever is not finite, by name
-        trace = Trace(graph, observation)
-        flow = trace.value(action)
-        with at(f"the output {quoted(action)}"):
-            if not isinstance(flow, Flow):
-                raise CodegenError("it is a constant")
-            signal = trace.interpreter.whole(flow)
-        links = list(chain(signal))[::-1]
-        policy = fused_policy(layer for _, layers in links for layer in layers)
-    rollouts = Rollouts(trace, observation, action, [signal for signal, _ in links])
+        trace = Trace(file, file.observations(action))
+        signal = _signal(trace, action)
+        states = {_signal(trace, name): name for name in file.cell_states}
+        following = {state: _signal(trace, file.cell_states[name]) for state, name in states.items()}
+        network = graph(trace.interpreter.signals[0], signal, following)
+        policy = fused_policy([network])
+        used = needed(signal, following)
+    feedback = {name: file.cell_states[name] for state, name in states.items() if state in used}
+    rollouts = Rollouts(trace, action, used, feedback)
     usual, extreme = probes(policy, _EXAMPLE_STEPS)[:, :USUAL_SEQUENCES], probes(policy, _EXTREME_STEPS)
     with np.errstate(all="ignore"):
         outcome = compare_on_probes(policy, extreme, rollouts.run(extreme))
@@ -43,13 +42,21 @@ def read_model(content: bytes, folder: Path, output: str | None) -> Source:
             f"the output {quoted(action)} is the same for every observation, as a log-std is;"
             " choose the action with `output`"
         )
-    policy = replace(policy, example=Example(usual, rollouts.run(usual)))
+    policy = replace(policy, example=Example(usual, rollouts.run(usual)), sampled=file.has_noise(action))
     doubt = (
         None
         if _is_normalised(policy)
         else "the graph has no normaliser at its input, and exporters often lose it"
     )
-    return Source(policy, doubt, self_contained=not graph.has_data_file)
+    return Source(policy, doubt, self_contained=not file.has_data_file)
+
+
+def _signal(trace: Trace, name: str) -> Signal:
+    flow = trace.value(name)
+    with at(f"the output {quoted(name)}"):
+        if not isinstance(flow, Flow):
+            raise CodegenError("it is a constant")
+        return trace.interpreter.whole(flow)
 
 
 def _is_normalised(policy: Policy) -> bool:

@@ -6,27 +6,30 @@ import numpy as np
 
 from codegen.errors import CodegenError, at, quoted
 from codegen.formats.onnx.evaluator import Operation
-from codegen.formats.onnx.graph import Array, described
+from codegen.formats.onnx.file import Array, described
 from codegen.formats.onnx.signals import Flow, Signal
 from codegen.formats.onnx.trace import Trace
 from codegen.model.arrays import Floats
 
 
 class Rollouts:
-    def __init__(self, trace: Trace, observation: str, action: str, signals: Iterable[Signal]) -> None:
+    def __init__(
+        self, trace: Trace, action: str, signals: Iterable[Signal], cell_states: dict[str, str]
+    ) -> None:
         self._flows = {name: value for name, value in trace.values.items() if isinstance(value, Flow)}
         self._constants = {
             name: value for name, value in trace.values.items() if isinstance(value, np.ndarray)
         }
-        self._observation, self._action, self._batch = observation, action, trace.interpreter.batch
-        self._feedback = self._paired(trace, signals)
+        self._observations, self._action = trace.interpreter.observations, action
+        self._batch = trace.interpreter.batch
+        self._feedback = self._paired(trace, signals) | cell_states
         self._operations: list[Operation] = []
         needed = {action, *self._feedback.values()}
         for operation in reversed(trace.operations):
             if needed.intersection(operation.node.output):
                 needed.update(filter(None, operation.node.input))
                 self._operations.insert(0, operation)
-        if unfed := (needed & trace.graph.inputs.keys()) - {observation, *self._feedback}:
+        if unfed := (needed & trace.graph.inputs.keys()) - {*self._observations, *self._feedback}:
             raise CodegenError(
                 f"the input {quoted(min(unfed))} is neither the observation nor a recurrent state"
             )
@@ -46,23 +49,28 @@ class Rollouts:
         order = np.argsort(self._flows[self._action].rows.ravel(), kind="stable")
         for step in observations:
             values = self._constants | states
-            values[self._observation] = step.reshape(self._flows[self._observation].ids.shape)
+            values |= {name: step[flow.rows, flow.places] for name, flow in self._observations.items()}
             for operation in self._operations:
                 with at(described(node := operation.node)):
                     results = operation.run([values.get(name) for name in node.input])
-                values.update(zip(filter(None, node.output), results, strict=True))
+                    for name, result in zip(filter(None, node.output), results, strict=True):
+                        if result.size != self._flows[name].ids.size:
+                            raise CodegenError(
+                                "ONNX's evaluator gives it another size than its specification"
+                            )
+                        values[name] = result
             states = {
                 name: values[after].reshape(states[name].shape) for name, after in self._feedback.items()
             }
             actions.append(values[self._action].ravel()[order].reshape(self._batch, -1))
-        return np.stack(actions)
+        return np.stack(actions).astype(np.float64)
 
     def _paired(self, trace: Trace, signals: Iterable[Signal]) -> dict[str, str]:
         """For each state input, the output that holds the next value of each of its elements."""
         inputs = {
             int(flow.numbers.flat[0]): name
             for name, flow in self._flows.items()
-            if name in trace.graph.inputs and name != self._observation
+            if name in trace.graph.inputs and name not in self._observations
         }
         following: dict[str, Array] = {}
         for signal in signals:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.formats.onnx.graph import Array
+from codegen.formats.onnx.file import Array
 from codegen.model import Layer
 
 # An element's id is its signal's number, its row of the batch, and its place in the vector.
@@ -15,7 +15,10 @@ _ROW_BITS, _PLACE_BITS = 22, 25
 
 @dataclass(frozen=True, eq=False)
 class Signal:
-    """One vector for each row of the batch: an input, a layer's result, or a part of a formula."""
+    """One vector for each row of the batch: an input, a layer's result, or a part of a formula.
+
+    One that has both a formula and a layer may turn out to be either.
+    """
 
     number: int
     size: int
@@ -33,7 +36,6 @@ class Flow(NamedTuple):
     """A tensor of ids. Reshapes and slices move them as they would move the values."""
 
     ids: Array
-    cut_by: str | None = None  # the last node that may have picked or joined values
 
     @property
     def numbers(self) -> Array:
@@ -42,6 +44,10 @@ class Flow(NamedTuple):
     @property
     def rows(self) -> Array:
         return (self.ids >> _PLACE_BITS) & ((1 << _ROW_BITS) - 1)
+
+    @property
+    def without_rows(self) -> Array:
+        return self.ids & ~(((1 << _ROW_BITS) - 1) << _PLACE_BITS)
 
     @property
     def places(self) -> Array:
@@ -55,10 +61,10 @@ class Flow(NamedTuple):
         vectors = values.ravel()[np.argsort(rows, kind="stable")].reshape(batch, -1)
         return vectors[0] if np.array_equal(vectors[1:], vectors[:-1], equal_nan=True) else None
 
-    def of(self, signal: Signal) -> Flow:
-        """The same layout, holding another signal."""
+    def of(self, signal: Signal, places: Array) -> Flow:
+        """The same layout, in which each row holds these places of another signal."""
         ids = np.empty(self.ids.size, np.int64)
         rows = self.rows.ravel()
         order = np.argsort(rows, kind="stable")
-        ids[order] = signal.ids(rows[order], np.arange(len(rows)) % signal.size)
+        ids[order] = signal.ids(rows[order], np.resize(places, len(rows)))
         return Flow(ids.reshape(self.ids.shape))

@@ -10,31 +10,44 @@ from onnx import AttributeProto, NodeProto, TensorProto
 from codegen import limits
 from codegen.errors import CodegenError, at, quoted
 from codegen.formats.onnx.evaluator import Operation
-from codegen.formats.onnx.graph import CUTS, MOVES, RECURRENT, Array, Graph, attributes, branch, described
+from codegen.formats.onnx.file import (
+    CUTS,
+    MOVES,
+    NOISE,
+    RECURRENT,
+    Array,
+    File,
+    attributes,
+    branch,
+    described,
+)
 from codegen.formats.onnx.operators import ELEMENTWISE
 from codegen.formats.onnx.signals import Flow
-from codegen.formats.onnx.symbolic import SymbolicInterpreter
+from codegen.formats.onnx.symbolic import ALONG_AN_AXIS, REDUCTIONS, SymbolicInterpreter
+from codegen.formats.onnx.windows import POOLS
 
 Value = Array | Flow | CodegenError  # a refusal only counts if the action depends on it
 
 _ON_SIGNALS = (
     *(*MOVES, *CUTS, *ELEMENTWISE, *RECURRENT, "Shape", "Size", "Cast", "CastLike"),
-    *("Gemm", "MatMul", "BatchNormalization", "LayerNormalization", "ReduceMean"),
+    *("Gemm", "MatMul", "BatchNormalization", "Conv", "Pad", *POOLS, *REDUCTIONS, *ALONG_AN_AXIS, *NOISE),
 )
 _ON_CONSTANTS = (
     *(*MOVES, *CUTS, *ELEMENTWISE, "Shape", "Size", "Cast", "CastLike"),
-    *("Constant", "ConstantOfShape", "Equal", "Where", "Not", "Mod", "Log", "ReduceProd"),
-    *("MatMul", "ReduceL2"),
+    *("Constant", "ConstantOfShape", "Equal", "Where", "Not", "Mod", "ReduceProd"),
+    *("MatMul", "ReduceL2", *NOISE),
 )
 
 
 class Trace:
-    def __init__(self, graph: Graph, observation: str) -> None:
+    def __init__(self, graph: File, observations: list[str]) -> None:
         self.graph = graph
-        self.interpreter = SymbolicInterpreter(
-            observation, graph.shape(observation), graph.batch(observation)
-        )
-        self.values: dict[str, Value] = {observation: self.interpreter.observation}
+        shapes = {name: graph.shape(name) for name in observations}
+        self.interpreter = SymbolicInterpreter(shapes, graph.batch(observations))
+        self.values: dict[str, Value] = {**self.interpreter.observations}
+        self.values |= {
+            name: self.interpreter.cell_state(name, graph.shape(name)) for name in graph.cell_states
+        }
         self.operations: list[Operation] = []  # those that depend on an input, in order
         self._nodes = self._elements = 0
         self._run(graph.nodes)
@@ -80,11 +93,14 @@ class Trace:
         blanks = [np.broadcast_to(0.0, a.ids.shape) if isinstance(a, Flow) else a for a in arguments]
         shapes = operation.output_shapes(blanks)
         self._elements += sum(map(math.prod, shapes)) + sum(a.size for a in blanks if a is not None)
+        if node.op_type in NOISE:
+            return [np.zeros(shapes[0])]
         only_typed = node.op_type == "CastLike" and not isinstance(arguments[0], Flow)
         if not flows or only_typed or node.op_type in ("Shape", "Size"):
             return operation.run(blanks)
         results = self.interpreter.of(operation, attributes(node), arguments, shapes)
-        self.operations.append(operation)
+        if isinstance(results[0], Flow):
+            self.operations.append(operation)
         return results
 
     def _constant(self, node: NodeProto) -> Array:
