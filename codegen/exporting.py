@@ -76,11 +76,10 @@ def export(
     else:
         if rltools_layout != RLtoolsLayout.CURRENT:
             raise CodegenError("`rltools_layout` is for RLtools' checkpoint.h; give `format='rltools'` too")
-        if firmware is not None:
-            adapter = adapt(
-                chosen(Firmware, firmware), Request(policy, name, split, target_named(target), any(meaning))
-            )
         lowered = lower(policy, target_named(target), precision, tolerance)
+        if firmware is not None:
+            request = Request(policy, name, split, target_named(target), lowered.program, any(meaning))
+            adapter = adapt(chosen(Firmware, firmware), request)
         if adapter.budget:
             adapter.budget.require(lowered.program, policy.parameter_count)
         if adapter.flight and not allow_unflown:

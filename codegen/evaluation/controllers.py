@@ -98,7 +98,7 @@ def _as_actions(flight: Flight, outputs: Floats) -> Floats:
 
 
 def _flying(flight: Flight, count: int) -> Controller:
-    layer = ReferenceFlight(flight, flight.policy, count)
+    layer = ReferenceFlight(flight, flight.policy.network.stepper(), count)
 
     def step(inputs: Floats) -> tuple[Floats, Flags]:
         position, velocity, quaternion, rates, acceleration, user = np.split(inputs.T, [3, 6, 10, 13, 16])

@@ -8,6 +8,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.flight.preflight import Preflight, preflight
 from codegen.flight.reference import MOST_RATE, MOST_TILT
+from codegen.lowering.program import Program
 from codegen.model import Activation, Airframe, Policy
 from codegen.model.airframe import ROTORS
 from codegen.model.arrays import Floats
@@ -22,10 +23,11 @@ FASTEST_LOOP_HZ = 1_000_000  # rates are counted in thousandths of a hertz, in 3
 @dataclass(frozen=True)
 class Flight(Interface):
     policy: Policy
+    program: Program | None  # what the firmware will run, once that is known
 
     @cached_property
     def preflight(self) -> Preflight:
-        return preflight(self, self.policy)
+        return preflight(self, self.policy, self.program)
 
     def header(self, name: str) -> dict[str, str]:
         values = {"flight": self, "policy": self.policy, "fastest_loop": FASTEST_LOOP_HZ, **naming(name)}
@@ -33,7 +35,9 @@ class Flight(Interface):
         return {f"{name}_flight.h": render("flight/header.h", **values, **envelope)}
 
 
-def plan_flight(policy: Policy, usual_airframe: Airframe | None = None) -> Flight:
+def plan_flight(
+    policy: Policy, usual_airframe: Airframe | None = None, program: Program | None = None
+) -> Flight:
     """`usual_airframe` is the one that a firmware flies, for a checkpoint that names none."""
     if policy.output_size != ROTORS:
         raise CodegenError(
@@ -46,7 +50,11 @@ def plan_flight(policy: Policy, usual_airframe: Airframe | None = None) -> Fligh
             f"the flight layer takes rates of 1 to {FASTEST_LOOP_HZ:,} Hz, not {interface.hz:g}"
         )
     _check_action_range(policy)
-    return Flight(**{each.name: getattr(interface, each.name) for each in fields(interface)}, policy=policy)
+    return Flight(
+        **{each.name: getattr(interface, each.name) for each in fields(interface)},
+        policy=policy,
+        program=program,
+    )
 
 
 def _check_action_range(policy: Policy) -> None:

@@ -12,6 +12,8 @@ from codegen.flight.aircraft import PRESETS, hover_speeds
 from codegen.flight.dynamics import Dynamics, lag_left
 from codegen.flight.reference import ReferenceFlight
 from codegen.flight.state import State
+from codegen.lowering.interpreter import stepper
+from codegen.lowering.program import Program
 from codegen.model import Airframe, Policy
 from codegen.model.actions import ACTIONS, EachRotor, ThrustRates
 from codegen.model.closed_loop import NEAR
@@ -41,6 +43,7 @@ class Preflight:
     """`obstacle` says why there is no trial."""
 
     policy: Policy
+    program: Program | None
     trial: Trial | None
     obstacle: str = ""
 
@@ -74,8 +77,10 @@ class Preflight:
         interface = self.trial.interface
         if not {"position", "body_target", "lookahead"} & interface.quantities:
             return "It does not observe its position"
+        if self.program and self.program.uses_integers and not _fly(interface, self.policy, None).symptom:
+            return "The likely remedy is a wider `precision`, with which it does hold"
         for change, other in _alternatives(self.trial):
-            if not _fly(other, self.policy).symptom:
+            if not _fly(other, self.policy, None).symptom:
                 return f"The likely remedy is {change}, with which it does hold"
         return (
             "Likely causes are too little training, another order or unit in `observation`, another `action`"
@@ -83,19 +88,19 @@ class Preflight:
         )
 
 
-def preflight(interface: Interface, policy: Policy) -> Preflight:
+def preflight(interface: Interface, policy: Policy, program: Program | None) -> Preflight:
     """Without an airframe, it is enough to fly one of the presets."""
     if interface.user_size:
-        return Preflight(policy, None, "only its firmware knows the values of User(n)")
+        return Preflight(policy, program, None, "only its firmware knows the values of User(n)")
     if not _RATES[0] <= interface.hz <= _RATES[1]:
-        return Preflight(policy, None, f"its rate is not from {_RATES[0]} to {_RATES[1]} Hz")
+        return Preflight(policy, program, None, f"its rate is not from {_RATES[0]} to {_RATES[1]} Hz")
     presets = [aircraft.airframe for aircraft in PRESETS.values() if not aircraft.family]
     trials = []
     for airframe in [interface.airframe] if interface.airframe else presets:
-        trials.append(trial := _fly(replace(interface, airframe=airframe), policy))
+        trials.append(trial := _fly(replace(interface, airframe=airframe), policy, program))
         if not trial.symptom:
-            return Preflight(policy, trial)
-    return Preflight(policy, max(trials, key=lambda trial: trial.seconds))
+            return Preflight(policy, program, trial)
+    return Preflight(policy, program, max(trials, key=lambda trial: trial.seconds))
 
 
 def _alternatives(trial: Trial) -> Iterator[tuple[str, Interface]]:
@@ -127,15 +132,17 @@ def _alternatives(trial: Trial) -> Iterator[tuple[str, Interface]]:
 
 
 @np.errstate(all="ignore")  # a lost flight may overflow
-def _fly(interface: Interface, policy: Policy) -> Trial:
+def _fly(interface: Interface, policy: Policy, program: Program | None) -> Trial:
     airframe, rotors, rng = interface.airframe, interface.rotors, np.random.default_rng(0)
     assert airframe is not None and rotors is not None
     # The physics, and a firmware's rate loop, need shorter steps than a slow policy takes.
     substeps = math.ceil(_PHYSICS_HZ / interface.hz)
     dt = 1 / (interface.hz * substeps)
+    # In float32, a program is its reference to within far less than the noise.
+    network = stepper(program, FLIGHTS) if program and program.uses_integers else policy.network.stepper()
     state, dynamics = _started(airframe, dt, rng), Dynamics(airframe, dt, FLIGHTS)
     layer, bandwidths = (
-        ReferenceFlight(interface, policy, FLIGHTS),
+        ReferenceFlight(interface, network, FLIGHTS),
         np.linspace(*ThrustRates.BANDWIDTHS, FLIGHTS),
     )
     symptoms = np.full(FLIGHTS, "", object)

@@ -1,11 +1,11 @@
-"""The flight layer in NumPy, around the float64 network, for many aircraft at once."""
+"""The flight layer in NumPy, around a network, for many aircraft at once."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from codegen.model import Policy
 from codegen.model.interface import Interface
 from codegen.model.terms import Array, Situation
 
@@ -15,8 +15,8 @@ MOST_TILT, MOST_RATE = 1.57, 20.0  # the envelope, in rad and rad/s
 class ReferenceFlight:
     """It starts from reset, and is stepped at the policy's own rate. Arrays are [values, aircraft]."""
 
-    def __init__(self, interface: Interface, policy: Policy, count: int) -> None:
-        self._interface, self._network = interface, policy.network.stepper()
+    def __init__(self, interface: Interface, network: Callable[[Array], Array], count: int) -> None:
+        self._interface, self._network = interface, network
         self._actions = np.zeros((4 * interface.past_actions, count))
         self._rates: Any = None
         self._velocities: Any = None

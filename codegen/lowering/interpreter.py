@@ -34,6 +34,23 @@ def interpret(program: Program, observations: Array, watch: Watch = lambda *_: N
     return machine.at(Place("action"), program.output_size).reshape(steps, batch, -1).copy()
 
 
+def stepper(program: Program, batch: int) -> Callable[[Array], Array]:
+    """A function from [batch, in] to [batch, out] that starts from reset and remembers between calls."""
+    machine = _Machine(program, batch, lambda *_: None)
+
+    def step(observations: Array) -> Array:
+        machine.at(Place("observation"), program.input_size)[:] = observations
+        try:
+            machine.run(program.body)
+        except OverflowError:
+            return np.full((batch, program.output_size), np.nan, np.float32)
+        for name in program.memories:
+            machine.arrays[name][:] = machine.arrays[f"next_{name}"]
+        return machine.at(Place("action"), program.output_size).copy()
+
+    return step
+
+
 def _uses_memory(part: Call | Loop, program: Program) -> bool:
     places = (place for call in calls_in([part]) for place in (*call.sources, call.target, call.memory))
     return any(place.array.removeprefix("next_") in program.memories for place in places if place)

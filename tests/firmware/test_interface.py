@@ -44,7 +44,10 @@ def quaternion(rotation):
 @given(st.integers(0, 2**16), st.floats(-20, 20))
 def test_the_two_halves_of_every_term_agree(seed, yaw):
     layer, rng = layer_of(".".join(NAMES + ADJUSTED)), np.random.default_rng(seed)
-    reference, heading = ReferenceFlight(layer.flight, layer.flight.policy, 1), Rotation.from_euler("z", yaw)
+    reference, heading = (
+        ReferenceFlight(layer.flight, layer.flight.policy.network.stepper(), 1),
+        Rotation.from_euler("z", yaw),
+    )
     layer.reset(100)
     for _ in range(5):
         position, velocity, rates, goal, goal_velocity, push = rng.normal(scale=0.6, size=(6, 3))

@@ -71,6 +71,18 @@ def test_actions_of_another_range_are_refused_whether_or_not_they_fly(tmp_path, 
         codegen.export(replace(altered(), **ends), tmp_path, firmware="generic", allow_unflown=True)
 
 
+def test_the_rounded_weights_are_what_is_flown(tmp_path):
+    """Two vast weights cancel, and leave too few bits for the rest of their row."""
+    copies = Dense(np.eye(12)[[*range(12), 11]], np.zeros(13))
+    gains = np.hstack([rate_controller().actor.weights, np.zeros((4, 1))])
+    gains[:, 11:] += [3000, -3000]
+    policy = replace(
+        rate_controller(), actor=Sequential([replace(copies, activation="TANH"), Dense(gains, np.zeros(4))])
+    )
+    with pytest.raises(codegen.CodegenError, match="a wider `precision`, with which"):
+        codegen.export(policy, tmp_path, firmware="generic", precision="int8", tolerance=1000)
+
+
 def test_the_command_prints_the_flight_and_the_readme_owns_up_to_none(tmp_path):
     codegen.save(Policy(Seeded().dense(12, 4)), tmp_path / "random.h5")
     meaning = "--observation", f"-{ISAAC_LAB}", "--action", "rotor_thrusts", "--policy-hz", 50

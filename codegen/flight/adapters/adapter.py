@@ -10,7 +10,8 @@ import numpy as np
 from codegen.errors import CodegenError, quoted
 from codegen.flight.adapters import Firmware
 from codegen.flight.adapters.budget import Budget
-from codegen.flight.layer import Flight
+from codegen.flight.layer import Flight, plan_flight
+from codegen.lowering.program import Program
 from codegen.model import Airframe, Policy
 from codegen.model.airframe import CRAZYFLIE, GRAVITY, ROTORS
 from codegen.persist_code.c import naming
@@ -31,7 +32,11 @@ class Request(NamedTuple):
     name: str
     split: bool
     target: Target
+    program: Program
     explained: bool  # whether the user said anything of what the numbers mean
+
+    def plan_flight(self, usual_airframe: Airframe | None = None) -> Flight:
+        return plan_flight(self.policy, usual_airframe, self.program)
 
     def rendered(
         self, templates: Mapping[str, str], flight: Flight | None, **values: object

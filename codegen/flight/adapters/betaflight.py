@@ -7,7 +7,6 @@ import numpy as np
 from codegen.errors import CodegenError, quoted
 from codegen.flight.adapters.adapter import Adapter, Request, corners, hover_range
 from codegen.flight.adapters.budget import Budget
-from codegen.flight.layer import plan_flight
 from codegen.model import Airframe
 from codegen.model.airframe import CRAZYFLIE
 from codegen.targets import BOARDS, Family
@@ -19,7 +18,7 @@ _QUAD_X = (1, 0, 2, 3)  # the corner of each of Betaflight's motors
 
 def adapt(request: Request) -> Adapter:
     request.refuse_names("config platform target")
-    flight = plan_flight(request.policy)
+    flight = request.plan_flight()
     if flight.hz > _FASTEST_LOOP_HZ:
         raise CodegenError(f"the policy needs {flight.hz:g} Hz, but Betaflight's loop has {_FASTEST_LOOP_HZ}")
     files = {

@@ -5,7 +5,6 @@ import numpy as np
 from codegen.errors import CodegenError, quoted
 from codegen.flight.adapters.adapter import Adapter, Request, corners
 from codegen.flight.adapters.budget import Budget
-from codegen.flight.layer import plan_flight
 from codegen.model import Airframe
 from codegen.model.airframe import CRAZYFLIE, arm_length
 from codegen.targets import BOARDS
@@ -19,7 +18,7 @@ _MASSES, _ARMS = (0.02, 0.08), (0.03, 0.07)
 
 def adapt(request: Request) -> Adapter:
     request.refuse_names("app autoconf commander config controller debug log num param pid platform system")
-    flight = plan_flight(request.policy, CRAZYFLIE)
+    flight = request.plan_flight(CRAZYFLIE)
     airframe = request.policy.airframe or CRAZYFLIE
     _require_size(airframe)
     order = None if flight.action.commands_rates else _motor_order(airframe)

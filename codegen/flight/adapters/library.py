@@ -2,7 +2,7 @@
 
 from codegen.errors import CodegenError
 from codegen.flight.adapters.adapter import Request
-from codegen.flight.layer import Flight, plan_flight
+from codegen.flight.layer import Flight
 from codegen.model.interface import drives_rotors
 
 
@@ -11,7 +11,7 @@ def optional_flight(request: Request) -> tuple[Flight | None, list[tuple[str, st
     if not drives_rotors(request.policy):
         return None, []
     try:
-        return plan_flight(request.policy), []
+        return request.plan_flight(), []
     except CodegenError as reason:
         if request.explained:
             raise

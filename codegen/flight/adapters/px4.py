@@ -7,7 +7,7 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.flight.adapters.adapter import Adapter, Request, corners, hover_range
 from codegen.flight.adapters.budget import Budget
-from codegen.flight.layer import Flight, plan_flight
+from codegen.flight.layer import Flight
 from codegen.formats.rltools import tar
 from codegen.model import raptor
 from codegen.model.actions import RotorSpeeds
@@ -22,7 +22,7 @@ _STOCK_TAR = "policy.tar"
 
 def adapt(request: Request) -> Adapter:
     request.refuse_names("px4 raptor nn_control pos_control att_control rate_control")
-    flight = plan_flight(request.policy)
+    flight = request.plan_flight()
     airframe = request.policy.airframe or CRAZYFLIE  # only for RLtools' order and spin of the rotors
     if not flight.action.commands_rates:
         corners(airframe)
