@@ -13,13 +13,19 @@ class Family(Enum):
     """The kernels that suit a machine."""
 
     VECTOR = auto()  # plain C, shaped for a vectorising compiler
-    DSP = auto()  # assembly that loads in bursts
+    DSP = auto()  # assembly that loads in bursts, or in runs of single loads
+    BURSTS = auto()  # the same, for a core that gains nothing from runs
     DUAL_ISSUE = auto()  # the same, with a load beside each multiply-add
     INTEGER = auto()  # plain C that keeps away from floats
+    THUMB_1 = auto()  # the same, with its inner loops in assembly
+
+    @property
+    def lacks_fpu(self) -> bool:
+        return self in (Family.INTEGER, Family.THUMB_1)
 
     @property
     def has_assembly(self) -> bool:
-        return self in (Family.DSP, Family.DUAL_ISSUE)
+        return self in (Family.DSP, Family.BURSTS, Family.DUAL_ISSUE)
 
 
 class Tools(NamedTuple):
@@ -76,11 +82,11 @@ TARGETS = {
     target.name: target
     for target in (
         Target("host", Family.VECTOR),
-        _cortex("m0plus", Family.INTEGER, baseline=True),
+        _cortex("m0plus", Family.THUMB_1, baseline=True),
         _cortex("m3", Family.INTEGER),
         _cortex("m4", Family.DSP, "fpv4-sp-d16", "+vfp4d16sp", suffix="f"),
         _cortex("m7", Family.DUAL_ISSUE, "fpv5-sp-d16", "+fp_armv8d16sp"),
-        _cortex("m33", Family.DSP, "fpv5-sp-d16", "+dsp+fp_armv8d16sp"),
+        _cortex("m33", Family.BURSTS, "fpv5-sp-d16", "+dsp+fp_armv8d16sp"),
         Target(
             "rv32imc",
             Family.INTEGER,

@@ -123,7 +123,7 @@ def _floats_are_faster(flat: Graph) -> bool:
 
 def _within_flash(policy: Policy, flat: Graph, lower_steps: Lower, family: Family) -> Program:
     """The most unrolled code, and the fastest tables, that fit in 1.2 times the weights plus 4 KB."""
-    room = 4096 - _SOFT_FLOAT_BYTES * (family is Family.INTEGER)
+    room = 4096 - _SOFT_FLOAT_BYTES * family.lacks_fpu
     tunings = (
         Tuning(price if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, _ in TUNINGS

@@ -169,6 +169,8 @@ class _Matrices:
         narrow = self._narrow((before.ops[-1] if isinstance(before, Repeat) else before).label, size, gain)
         if isinstance(before, ShiftLeft):
             self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
+        elif isinstance(before, FixedDense) and self.tuning.family.has_assembly and size % 2 == 0:
+            self.ops[-1] = replace(before, narrow=narrow)
         else:
             self.ops.append(narrow)
 
@@ -227,7 +229,8 @@ class _Matrices:
             gains = np.ceil(unit / shared * 2**16).astype(np.int64)
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
         row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
-        heights, parked = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS, dense_parking(bool(curve))
+        heights = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS
+        parked = dense_parking(bool(curve), curve is not None and curve.odd)
         exact = counted(weights / gain * 2.0**product.dropped, sum_unit[:, None])
         dense = FixedDense(
             label=label,

@@ -173,10 +173,15 @@ class FixedDense(Op):
     tiling: Tiling
     gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
     measures: bool = False  # whether it returns the magnitude, for normalising
+    narrow: Narrow | None = None  # what it does to an odd curve's values as it stores them
 
     @property
     def inputs(self) -> int:
         return int(self.weights.shape[1])
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.curve is not None and self.curve.odd
 
     @property
     def slope(self) -> int:
@@ -189,6 +194,7 @@ class FixedDense(Op):
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
         variants = [self.product.identifier, "measuring" * self.measures, "unshifted" * (not self.shifted)]
+        variants += ["narrowing"] if self.narrow else []
         return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
 
     @property
@@ -202,12 +208,13 @@ class FixedDense(Op):
 
     @property
     def code_bytes(self) -> int:
-        return (76 if self.curve else 40) + sum(tile.cost.code_bytes for tile in self.tiling)
+        narrowing = sum(8 + 6 * tile.rows for tile in self.tiling) if self.narrow else 0
+        return (76 if self.curve else 40) + narrowing + sum(tile.cost.code_bytes for tile in self.tiling)
 
     @property
     def parking(self) -> dict[str, str]:
         walked = () if self.tiling[0].held else ("input", "input_end")
-        return park([*dense_parking(bool(self.curve)), *walked])
+        return park([*dense_parking(bool(self.curve), self.is_bounded), *walked])
 
     def lanes(self, tile: Tile) -> Lanes:
         assert self.curve
@@ -262,6 +269,8 @@ class FixedDense(Op):
         if self.curve is None:
             return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
         integers = self.curve(sums, value.shift + self.exponent)
+        if self.narrow:
+            integers = _paired(self.narrow.scaled(integers))
         return Block(integers, np.zeros_like(value.shift) if self.curve.odd else value.shift)
 
 

@@ -13,6 +13,7 @@ WEIGHTS, INPUTS = "r0", "r1"
 DATA: Registers = (*(f"r{number}" for number in range(2, 13)), "lr")
 LOW = frozenset(f"r{number}" for number in range(8))  # instructions on these alone can take two bytes
 SPARE_INTEGERS = DATA[2:6]  # the low ones that hold no argument
+HIGH_SUMS = "r8", "r11", "r12", "lr"  # on a Cortex-M0; not r9 or r10, which platforms reserve
 FLOATS: Registers = tuple(f"s{number}" for number in range(32))
 FREE_FLOATS = FLOATS[:16]  # a function must restore the others
 
@@ -30,10 +31,12 @@ def park(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(names, FREE_FLOATS, strict=False))
 
 
-def dense_parking(has_curve: bool) -> tuple[str, ...]:
+def dense_parking(has_curve: bool, is_odd: bool) -> tuple[str, ...]:
     """What a dense kernel parks, wherever its input lies."""
-    always = "output", "shift", "tiles_end", "magnitude"
-    return (*always, "table", "scale", "unit_shift") if has_curve else always
+    always = "output", "shift", "tiles_end"
+    if not has_curve:
+        return *always, "magnitude"
+    return *always, "table", "scale", *(["multiplier"] if is_odd else ["magnitude", "unit_shift"])
 
 
 GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_end", "memory_end"))

@@ -6,8 +6,8 @@ The templates spell these very steps, and the tiling is chosen by what they cost
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import batched
+from functools import cache, cached_property
+from itertools import batched, pairwise
 from typing import NamedTuple
 
 from codegen.lowering.registers import DATA, FREE_FLOATS, INPUTS, LOW, WEIGHTS, Registers, deal
@@ -100,10 +100,14 @@ class Schedule(ABC):
 
     @cache  # noqa: B019
     def cost(self, columns: int) -> Cost:
-        costs = [self._cost(step) for step in self.steps(columns)]
-        return Cost(sum(cost.cycles for cost in costs), sum(cost.code_bytes for cost in costs))
+        cycles = code_bytes = 0
+        for times, steps in self.blocks(columns):
+            for before, step in pairwise([None, *steps]):
+                cost = self._cost(step, before)
+                cycles, code_bytes = cycles + times * cost.cycles, code_bytes + times * cost.code_bytes
+        return Cost(cycles, code_bytes)
 
-    @property
+    @cached_property
     def registers(self) -> dict[str, Registers]:
         arithmetic, rows = self.arithmetic, self.rows
         free, lows = arithmetic.free_registers(rows), rows if arithmetic.has_long_sums else 0
@@ -131,13 +135,17 @@ class Schedule(ABC):
             terms.append(Term(register, inputs[column % len(inputs)], sums, low))
         return Multiply(tuple(terms))
 
-    def _cost(self, step: Step) -> Cost:
+    def _cost(self, step: Step, before: Step | None) -> Cost:
         match step:
             case Burst(_, registers):
                 return Cost(1 + len(registers), 2 if LOW.issuperset(registers) and registers[1:] else 4)
             case Multiply(terms):
                 cycles, code_bytes = self.arithmetic.per_word
                 return Cost(len(terms) * cycles, len(terms) * code_bytes)
+            case Load(register):
+                return Cost(1 if isinstance(before, Load) else 2, 2 if register in LOW else 4)
+            case Advance():
+                return Cost(1, 2)
         return Cost(1, 4)
 
 
@@ -157,6 +165,43 @@ class InBursts(Schedule):
 
     def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
         return [(times, list(self.steps(size))) for times, size in in_groups(columns, self.group)]
+
+
+@dataclass(frozen=True)
+class InRuns(Schedule):
+    """Fills every free register with single loads, which a Cortex-M4 pipelines as it does a burst.
+
+    Unlike a burst, a run can bring an input along with its weights. It takes more code.
+    """
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        free, words = self.registers["free"], columns * self.height
+        word, reached, current = 0, {INPUTS: 0, WEIGHTS: 0}, ""
+
+        def load(register: str, pointer: str) -> Load:
+            reached[pointer] += 1
+            return Load(register, pointer, 4 * (reached[pointer] - 1))
+
+        while word < words:
+            idle = [register for register in free if register != current or word % self.height == 0]
+            terms: list[Term] = []
+            while word < words and len(idle) > (word % self.height == 0):
+                if word % self.height == 0:
+                    yield load(current := idle.pop(0), INPUTS)
+                yield load(weights := idle.pop(0), WEIGHTS)
+                terms += self._multiply((word,), (weights,), (current,)).terms
+                word += 1
+            # Here, since an address that is used at once costs a cycle.
+            for pointer, count in reached.items():
+                if count and (word == words or count + len(free) > _SHORT_REACH):
+                    yield Advance(pointer, 4 * count)
+                    reached[pointer] = 0
+            yield Multiply(tuple(terms))
+
+    @property
+    def period(self) -> int:
+        """The columns after which the runs repeat."""
+        return min(range(1, 5), key=lambda n: sum(isinstance(s, Multiply) for s in self.steps(n)) / n)
 
 
 @dataclass(frozen=True)

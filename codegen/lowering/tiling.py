@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from codegen.lowering.registers import FLOATS, FREE_FLOATS, Registers
+from codegen.lowering.registers import FLOATS, FREE_FLOATS, HIGH_SUMS, Registers
 from codegen.lowering.schedules import (
     FLOAT_ARITHMETIC,
     Arithmetic,
     Cost,
     Held,
     InBursts,
+    InRuns,
     Interleaved,
     Schedule,
     in_groups,
@@ -23,6 +24,8 @@ from codegen.targets import Family
 _LOOP_CYCLES, _LOOP_BYTES = 5, 12
 _TILE_CYCLES, _TILE_BYTES = 14, 36
 _LONG_SUM_BYTES = 16
+_LONGEST_TURN = 64  # values
+_LEAST_HIGH_WORDS = 12  # a shorter loop does not earn back the saving of high registers
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
 _CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
@@ -35,7 +38,9 @@ class Tuning(NamedTuple):
 
 TUNINGS = (
     Tuning(0.03, 3),
+    Tuning(0.06, 3),
     Tuning(0.1, 3),
+    Tuning(0.15, 3),
     Tuning(0.2, 3),
     Tuning(0.1, 4),
     Tuning(0.25, 4),
@@ -61,16 +66,12 @@ class Walk:
 
 
 def plan_walk(count: int, group: int, each: Callable[[int], Cost], byte_price: float, room: int) -> Walk:
-    """`each` prices one group of so many values; `room` bounds the bytes of code."""
+    """`each` prices so many values without a loop; `room` bounds the bytes of code."""
 
-    def span(values: int) -> Cost:
-        whole, rest = each(group), each(values % group) if values % group else Cost(0, 0)
-        return Cost(*(values // group * a + b for a, b in zip(whole, rest, strict=True)))
-
-    walks = [Walk(group, count, 0, 0, span(count))]
-    for unrolled in range(group, min(count // 2, 64) + 1, group):
+    walks = [Walk(group, count, 0, 0, each(count))] if count <= 2 * _LONGEST_TURN else []
+    for unrolled in range(group, min(count // 2, _LONGEST_TURN) + 1, group):
         loops, straight = divmod(count, unrolled)
-        head, body = span(straight), span(unrolled)
+        head, body = each(straight), each(unrolled)
         cycles = head.cycles + loops * (body.cycles + _LOOP_CYCLES)
         cost = Cost(cycles, head.code_bytes + body.code_bytes + _LOOP_BYTES)
         walks.append(Walk(group, straight, unrolled, loops, cost))
@@ -81,7 +82,12 @@ def plan_walk(count: int, group: int, each: Callable[[int], Cost], byte_price: f
 
 def plan_sweep(count: int, group: int, bytes_each: int, tuning: Tuning) -> Walk:
     """A walk for an elementwise kernel, whose groups each cost a load and a store."""
-    return plan_walk(count, group, lambda n: Cost(2, 8 + n * bytes_each), 2 * tuning.byte_price, 400)
+
+    def each(values: int) -> Cost:
+        groups = -(-values // group)
+        return Cost(2 * groups, 8 * groups + values * bytes_each)
+
+    return plan_walk(count, group, each, 2 * tuning.byte_price, 400)
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,7 @@ class Tile:
     count: int
     walks: tuple[Walk, ...]
     by_rows: bool = False
+    high_sums: Registers = ()  # where a Cortex-M0 keeps them, if it has a loop in assembly
 
     @property
     def rows(self) -> int:
@@ -137,9 +144,11 @@ def plan_tiling(
     # Where two rows share a word of weights, an odd height would waste some.
     whole = (height for height in heights if height % arithmetic.rows_per_word == 0)
     usable = [height for height in whole if arithmetic.free_registers(height) >= _LEAST_FREE]
+    if tuning.family is Family.THUMB_1:
+        usable = [height for height in usable if height <= len(HIGH_SUMS)] or usable
     shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[parked:][: columns[0]]
     tilings = [tuple(_tile(*shape, columns, arithmetic, tuning) for shape in each) for each in shapes]
-    if tuning.family is Family.DSP and parked and len(inputs) == sum(columns):
+    if tuning.family in (Family.DSP, Family.BURSTS) and parked and len(inputs) == sum(columns):
         holding = (tuple(_held(*shape, inputs, arithmetic) for shape in each) for each in shapes)
         tilings += [tiling for tiling in holding if tiling[0].cost.code_bytes <= _CACHED_BYTES]
 
@@ -169,16 +178,22 @@ def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> T
 
 def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
+    by_rows = tuning.family is Family.VECTOR and arithmetic.vectorises_rows
+    is_high = tuning.family is Family.THUMB_1 and rows <= len(HIGH_SUMS) and not arithmetic.has_long_sums
+    is_high &= min(columns) * rows >= _LEAST_HIGH_WORDS
 
     def walking(schedule: Schedule, group: int) -> Tile:
         room = _CACHED_BYTES // len(columns) - _bytes_around_walk(schedule)
         walks = tuple(plan_walk(n, group, schedule.cost, tuning.byte_price / count, room) for n in columns)
-        return Tile(schedule, count, walks, tuning.family is Family.VECTOR and arithmetic.vectorises_rows)
+        return Tile(schedule, count, walks, by_rows, HIGH_SUMS[:rows] if is_high else ())
 
     if tuning.family is Family.DUAL_ISSUE and arithmetic is not FLOAT_ARITHMETIC:
         return walking(Interleaved(arithmetic, rows), 1)
     groups = range(2, min(arithmetic.free_registers(rows) - 1, 7))
-    tiles = (walking(InBursts(arithmetic, rows, group), group) for group in groups)
+    tiles = [walking(InBursts(arithmetic, rows, group), group) for group in groups]
+    if tuning.family is Family.DSP and arithmetic is not FLOAT_ARITHMETIC:
+        runs = InRuns(arithmetic, rows)
+        tiles.append(walking(runs, runs.period))
     return min(tiles, key=lambda tile: _price(tile, tuning.byte_price))
 
 

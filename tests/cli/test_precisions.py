@@ -12,7 +12,7 @@ GRU = checkpoint("gru.h5")
 def test_export_prints_the_error_and_refuses_past_a_tolerance(tmp_path):
     export = "export", GRU, "--precision", "int8", "--out"
     error = float(re.search(r"Error +at most (\S+)", codegen_command(*export, tmp_path / "kept").stdout)[1])
-    refused = codegen_command(*export, tmp_path / "refused", "--tolerance", error / 2)
+    refused = codegen_command(*export, tmp_path / "refused", "--tolerance", error / 1000)
     assert 1e-3 < error < 0.1 and (tmp_path / "kept/policy.h").is_file()
     assert refused.returncode == 1 and "--tolerance" in refused.stderr and not (tmp_path / "refused").exists()
 

@@ -115,7 +115,7 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
             total += reach(op.narrow, op.sums.weights_hidden, -held, held)
             total[2::3] += np.abs(op.sums.candidate_biases)
         assert total.max() < 2**31
-        source, narrow, checked = op, None, checked + 1
+        source, narrow, checked = op, op.narrow if isinstance(op, FixedDense) else None, checked + 1
     assert checked == len(program.matrices) > 0
 
 

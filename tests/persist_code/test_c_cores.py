@@ -87,6 +87,14 @@ def test_any_shape_of_tile_gives_the_twins_bits(policy, product, tuning, family)
     assert_same_bits(policy, *built_with(policy, product, tuning._replace(family=family)), CORE, ["-Os"])
 
 
+@settings(max_examples=8)
+@given(shapes(), st.sampled_from([WORDS, PAIRS, BYTES]), st.sampled_from(["-O0", "-Os", "-O3 -ffixed-r9"]))
+def test_a_cortex_m0_gives_the_twins_bits_at_any_shape(policy, product, flags):
+    target = TARGETS["cortex-m0plus"]
+    built = built_with(policy, product, TUNINGS[-1]._replace(family=target.family))
+    assert_same_bits(policy, *built, target, flags.split())
+
+
 @pytest.mark.parametrize("target", CORES, ids=lambda target: target.name)
 def test_zig_builds_the_imported_layers_for_each_core(tmp_path, target):
     policy = with_imported_layers()

@@ -8,7 +8,7 @@ from codegen.targets import Board, Family
 
 # For one multiply-add in a wide layer, on 32-bit and on narrower weights, as `bench` models it. No layer
 # is cheaper, so only a policy that cannot fit is refused; each adapter times the real step at boot.
-_LEAST_CYCLES = {Family.DSP: (2.3, 1.2), Family.DUAL_ISSUE: (1.1, 0.6)}
+_LEAST_CYCLES = {Family.DSP: (2.3, 1.1), Family.DUAL_ISSUE: (1.1, 0.6)}
 
 
 class Budget(NamedTuple):
