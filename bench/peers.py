@@ -52,7 +52,10 @@ def rltools(policy: Policy, folder: Path, kernels: str) -> list[str]:
 
 
 def emx(policy: Policy, folder: Path) -> list[str]:
-    model, initial = onnx_step(policy)
+    return emx_sources(*onnx_step(policy), folder)
+
+
+def emx_sources(model: onnx.ModelProto, initial: list[float], folder: Path) -> list[str]:
     onnx.save(model, folder / "model.onnx")
     options = ["--large-temp-threshold", "0", "--large-weight-threshold", "0"]
     command = [sys.executable, "-m", "emx_onnx_cgen", "compile", *options, "model.onnx", "model.c"]
@@ -88,9 +91,13 @@ def built(sources: list[str], policy: Policy, target: Target, flags: str, folder
 
 
 def at_best_flags(peer: str, policy: Policy, target: Target) -> Figures:
-    """The best that any of the flags gives, in each figure."""
     with TemporaryDirectory() as folder:
-        sources = PEERS[peer](policy, Path(folder))
-        tried = FLAGS + FPU_FLAGS if target.family.has_assembly else FLAGS
-        builds = [built(sources, policy, target, flags, Path(folder)) for flags in tried]
-    return Figures(*map(min, *builds, strict=True))
+        return fastest(PEERS[peer](policy, Path(folder)), policy, target, Path(folder))
+
+
+def fastest(sources: list[str], policy: Policy, target: Target, folder: Path) -> Figures:
+    """The best that any of the flags gives, in each figure."""
+    tried = FLAGS + FPU_FLAGS if target.family.has_assembly else FLAGS
+    return Figures(
+        *map(min, *(built(sources, policy, target, flags, folder) for flags in tried), strict=True)
+    )
