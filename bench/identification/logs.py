@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rotorpy.vehicles.multirotor import Multirotor
@@ -58,11 +59,12 @@ class Truth:
             "yaw": abs(yaw * self.spin * self.inertia[2] / self.torque_constant - 1),
         }
 
-    def vehicle(self) -> Multirotor:
+    def vehicle(self) -> dict[str, Any]:
+        """RotorPy's parameters."""
         speed = self.hover * TOP_SPEED
         thrust = self.mass * GRAVITY / 4 / speed**2
         sideways, axial = self.drag * self.mass / 4 / speed
-        return Multirotor(
+        return (
             dict(zip(("Ixx", "Iyy", "Izz"), self.inertia, strict=True))
             | dict.fromkeys(("Ixy", "Ixz", "Iyz", "rotor_speed_min"), 0.0)
             | dict.fromkeys(("c_Dx", "c_Dy", "c_Dz"), 0.01 * self.mass)
@@ -99,7 +101,7 @@ def smoothed(signal: np.ndarray, seconds: float) -> np.ndarray:
 
 def fly(truth: Truth, seed: int, seconds: float, vigour: tuple[float, ...] = (1, 1, 1, 1)) -> np.ndarray:
     """A cascaded controller holds the position, and the pilot's sticks, times `vigour`, add to that."""
-    random, vehicle, steps = np.random.default_rng([seed, 1]), truth.vehicle(), int(seconds * HZ)
+    random, vehicle, steps = np.random.default_rng([seed, 1]), Multirotor(truth.vehicle()), int(seconds * HZ)
     pilot = sticks(random, steps) * vigour
     gusts = smoothed(random.normal(size=(steps, 3)), 1.5)
     wind = random.normal(size=3) * [1, 1, 0] + gusts / gusts.std(0) * [1, 1, 0.5]

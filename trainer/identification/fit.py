@@ -95,7 +95,7 @@ class _Problem:
 
     def __init__(self, flight: Flight, moved: Array) -> None:
         self.commands, self.used, self.moved = flight.commands, flight.free, moved
-        self.held_out = np.arange(len(self.used)) // HZ % 5 == 4
+        self.held_out = np.cumsum(self.used) // HZ % 5 == 4
         self.speeds = lru_cache(3)(self._speeds)
         gyro, accel = _filtered(flight.gyro, [0.5, 0.5]), _filtered(flight.accel, [0.5, 0.5])
         self.measured = np.column_stack([accel[:, 2], _filtered(flight.gyro, [HZ, -HZ])])
