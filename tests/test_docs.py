@@ -14,7 +14,7 @@ import codegen
 from codegen.cli import COMMANDS
 from tests.support.command import in_this_process, parsed
 from tests.support.graphs import write_graph
-from tests.support.policies import ROOT, SB3, Seeded, checkpoint
+from tests.support.policies import ROOT, Seeded, checkpoint
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(sh|toml)\n((?s:.*?))^```", re.MULTILINE)
@@ -42,21 +42,13 @@ def commands_in(text):
 def add_a_users_files(folder):
     shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copy(checkpoint("gru.h5"), folder / "checkpoint.h5")
-    shutil.copy(SB3 / "ppo.zip", folder / "model.zip")
-    shutil.copy(SB3 / "ppo.pkl", folder / "normalizer.pkl")
-    np.savez(folder / "normalizer.npz", mean=np.ones(12), var=np.ones(12), clip=10)
     observations = Seeded().values(5, 1, 22)
     actions = codegen.load(folder / "checkpoint.h5").run(observations)
     np.savetxt(folder / "flight.csv", np.hstack([observations[:, 0], actions[:, 0]]), "%.9g", ",")
-    (folder / "exported").mkdir()
-
-
-def add_graphs(folder, normalised):
-    """Of Isaac Lab's quadcopter's size."""
-    body = f"x = {'Sub(obs, mean)' if normalised else 'Identity(obs)'}  action = MatMul(x, weights)"
-    for name in ("policy.onnx", "exported/policy.onnx"):
-        constants = {"mean": Seeded().values(12), "weights": Seeded().values(12, 4)}
-        write_graph(folder / name, "(float[1, 12] obs) => (float[1, 4] action)", body, **constants)
+    # Of Isaac Lab's quadcopter's size.
+    body = "x = Sub(obs, mean)  action = MatMul(x, weights)"
+    constants = {"mean": Seeded().values(12), "weights": Seeded().values(12, 4)}
+    write_graph(folder / "policy.onnx", "(float[1, 12] obs) => (float[1, 4] action)", body, **constants)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +68,6 @@ def test_the_shell_blocks_run(tmp_path, page):
         assert not re.search(r"\b(git|ssh|dask|curl|scheduler)\b", text), (
             "a test must not run this; excuse it"
         )
-        add_graphs(tmp_path, normalised="--normalizer" not in text)
         done = subprocess.run(
             ["bash", "-c", BRIEFLY + THRESHOLD.sub("", text)],
             cwd=tmp_path,

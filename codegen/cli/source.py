@@ -32,7 +32,7 @@ class Source:
 
     path: Annotated[
         Path,
-        Argument(metavar="FILE", help="An RLtools checkpoint, an ONNX model or a Stable-Baselines3 zip."),
+        Argument(metavar="FILE", help="A file of RLtools, PyTorch, ONNX, TFLite or Stable-Baselines3."),
     ]
     example: Annotated[
         Path | None,
@@ -57,7 +57,12 @@ class Source:
         object,
         _outside(parser=numbers, metavar=SEVERAL, help="Added last: one number, or one for each action."),
     ] = None
-    output: Annotated[str | None, _open(metavar="NAME", help="The graph's output that is the action.")] = None
+    output: Annotated[
+        str | None, _open(metavar="NAME", help="The output, or the network, that gives the action.")
+    ] = None
+    activations: Annotated[
+        str | None, _open(metavar="NAMES", help="For bare weights, one for each dense layer: tanh,tanh,none.")
+    ] = None
     gru: Annotated[Gates | None, _open(help="The GRU's tanh and sigmoid.")] = None
     agents: Annotated[int | None, _open(metavar="N", help="The number of agents.")] = None
     td3_clamp: Annotated[bool | None, _open(help="Whether TD3's clamp ends a tar's network.")] = None

@@ -1,6 +1,7 @@
 """Checkpoint files. The content tells the format on the way in, and the suffix on the way out."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
@@ -9,14 +10,18 @@ from numpy.typing import ArrayLike
 
 from codegen.errors import CodegenError, at
 from codegen.files import write_atomically
-from codegen.formats import onnx, pickles, sb3
+from codegen.formats import onnx, pickles, sb3, tflite, torch
 from codegen.formats.processing import Processing
-from codegen.formats.reading import ZIP_SIGNATURE, gunzipped, read_file
+from codegen.formats.reading import ZIP_SIGNATURE, Zip, gunzipped, read_file
 from codegen.formats.rltools import hdf5, header, tar
 from codegen.formats.rltools.read_policy import read_policy
+from codegen.formats.rltools.tree import Group
+from codegen.formats.rltools.untyped import read_untyped, untyped_layers
 from codegen.formats.rltools.write_policy import policy_tree
-from codegen.formats.settling import Reader, Settler
-from codegen.formats.source import Choices, Source
+from codegen.formats.settling import Settler
+from codegen.formats.source import Choices, Reader, Source
+from codegen.formats.torch.archive import OLD_FORMAT
+from codegen.formats.torch.weights import TO_TORCHSCRIPT
 from codegen.model import Policy
 from codegen.model.policy import require_policy
 from codegen.options import Gates, chosen
@@ -30,6 +35,7 @@ def load(
     agents: int | None = None,
     td3_clamp: bool | None = None,
     output: str | None = None,
+    activations: str | Sequence[str] | None = None,
     normalizer: str | PathLike[str] | None = None,
     action_clip: tuple[ArrayLike, ArrayLike] | None = None,
     action_scale: ArrayLike | None = None,
@@ -41,7 +47,8 @@ def load(
     reading. The next options, or those actions, settle what the file leaves open. The last four add what it
     left outside; `normalizer="none"` says that there was no normaliser.
     """
-    choices = Choices(None if gru is None else chosen(Gates, gru), agents, td3_clamp, output)
+    names = activations if activations is None or isinstance(activations, str) else ",".join(activations)
+    choices = Choices(None if gru is None else chosen(Gates, gru), agents, td3_clamp, output, names)
     processing = Processing(normalizer, action_clip, action_scale, action_offset)
     with at(path):
         stored = read_file(Path(path))
@@ -79,24 +86,45 @@ def _reader(content: bytes, folder: Path) -> Reader:
     if onnx.is_onnx(content):
         return partial(onnx.read, content, folder)
     if content.startswith(ZIP_SIGNATURE):
-        return partial(sb3.read, content)
-    return lambda choices: Source(_read_rltools(content, choices))
+        names = Zip(content).names
+        if any(name.endswith("/archive_format") for name in names):
+            raise CodegenError(f"this is a program of torch.export, which is not read; {TO_TORCHSCRIPT}")
+        is_torch = any(name.endswith("/data.pkl") for name in names)
+        return torch.reader(content) if is_torch else partial(sb3.read, content)
+    if content.startswith(torch.OLD_SIGNATURE):
+        raise CodegenError(OLD_FORMAT)
+    is_rltools = content.startswith(hdf5.SIGNATURE) or tar.is_tar(content) or header.is_header(content)
+    if not is_rltools and (model := tflite.model_bytes(content)):
+        return partial(tflite.read, model)
+    return partial(_read_rltools, content)
 
 
-def _read_rltools(content: bytes, choices: Choices) -> Policy:
-    choices.allow("an RLtools checkpoint", "gru", "agents", "td3_clamp")
+def _read_rltools(content: bytes, choices: Choices) -> Source:
     if content.startswith(hdf5.SIGNATURE):
         with hdf5.opened(content) as root:
-            return read_policy(root, choices)
+            if paths := untyped_layers(root):
+                choices.allow("RLtools' HDF5 of 2023", "activations")
+                return Source(read_untyped(root, paths, choices.activations), self_contained=False)
+            if "actor" not in root.children and b"keras_version" in content:
+                raise CodegenError(
+                    "this is a Keras file, which is not read; load the model in Keras, and give the bytes of"
+                    " tf.lite.TFLiteConverter.from_keras_model(model).convert() as a file"
+                )
+            return _typed(root, choices)
     if tar.is_tar(content):
-        return read_policy(tar.read(content), choices, may_hide_clamp=True)
+        return _typed(tar.read(content), choices, may_hide_clamp=True)
     if header.is_header(content):
-        return read_policy(header.read(content), choices)
+        return _typed(header.read(content), choices)
     if content.startswith(pickles.SIGNATURE):
         raise CodegenError(
-            "this is a pickle. A VecNormalize goes after `normalizer`; a network must be exported to ONNX"
+            "this is a pickle. A VecNormalize goes after `normalizer`; save a network with torch.save"
         )
     raise CodegenError(
         "this is not an RLtools checkpoint (HDF5, tar or a checkpoint.h in UTF-8),"
-        " not ONNX and not a Stable-Baselines3 zip"
+        " nor an ONNX, PyTorch, TFLite or Stable-Baselines3 file"
     )
+
+
+def _typed(root: Group, choices: Choices, *, may_hide_clamp: bool = False) -> Source:
+    choices.allow("this RLtools checkpoint", "gru", "agents", "td3_clamp")
+    return Source(read_policy(root, choices, may_hide_clamp=may_hide_clamp))

@@ -34,7 +34,7 @@ _KEYS = {
 
 class Normalizer(NamedTuple):
     standardize: Standardize
-    clip: float  # bounds the normalised values on both sides
+    clip: Floats  # bounds the normalised values on both sides
 
 
 def read_normalizer(path: Path, size: int) -> Normalizer | None:
@@ -54,12 +54,21 @@ def _vec_normalize(content: bytes) -> dict[str, Any] | None:
         raise CodegenError("this pickle holds no VecNormalize; give the file that its save() wrote")
     if not wrapper.field("norm_obs"):
         return None
+    fields = {name: pickles.array(wrapper.field(name)) for name in ("epsilon", "clip_obs")}
     statistics = wrapper.field("obs_rms")
-    if not pickles.is_a(statistics, "RunningMeanStd"):
-        raise CodegenError("it normalises Dict observations, and only a Box is supported")
-    fields = {name: statistics.field(name) for name in ("mean", "var")}
-    fields |= {name: wrapper.field(name) for name in ("epsilon", "clip_obs")}
-    return {name: pickles.array(value) for name, value in fields.items()}
+    if pickles.is_a(statistics, "RunningMeanStd"):
+        return fields | {name: pickles.array(statistics.field(name)) for name in ("mean", "var")}
+    # Each key of a Dict has its own statistics or none, and lies where the space puts it.
+    columns = []
+    with pickles.damage_refused():
+        for key, box in pickles.mapping(wrapper.field("observation_space").field("spaces")).items():
+            size, own = pickles.array(box.field("low")).size, pickles.mapping(statistics).get(key)
+            if own is None:
+                columns.append(np.repeat([[0], [1], [np.inf]], size, axis=1))
+            else:
+                mean, var = (pickles.array(own.field(name)).ravel() for name in ("mean", "var"))
+                columns.append([mean, np.sqrt(var + fields["epsilon"]), np.full(size, fields["clip_obs"])])
+        return dict(zip(("mean", "std", "clip"), np.hstack(columns), strict=True))
 
 
 def _json(content: bytes) -> dict[str, Any]:
@@ -109,6 +118,7 @@ def _normalizer(fields: Mapping[str, Any], size: int) -> Normalizer:
         spread = numbers("std", size) + numbers("epsilon", 1, 0)
     if spread.min() < 1e-30:
         raise CodegenError(f"input {spread.argmin()} has no spread; give the trainer's epsilon")
-    if not (clip := numbers("clip", 1, math.inf).item()):
+    is_shared = not isinstance(given := fields.get("clip"), np.ndarray) or given.size == 1
+    if not (clip := numbers("clip", 1 if is_shared else size, math.inf)).all():
         raise CodegenError("a clip of 0 would hide every observation; leave it out")
-    return Normalizer(Standardize(mean, 1 / spread), clip)
+    return Normalizer(Standardize(mean, 1 / spread), np.broadcast_to(clip, size))

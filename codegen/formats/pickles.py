@@ -27,15 +27,17 @@ _ALLOWED = {
     "gym.spaces": _SPACES,
     "gymnasium.spaces": _SPACES,
     "gym.utils": "RandomNumberGenerator._generator_ctor",
-    "stable_baselines3.common": "VecNormalize RunningMeanStd ActorCriticPolicy",
-    "stable_baselines3.sac": "SACPolicy",
-    "stable_baselines3.td3": "TD3Policy",
-    "sb3_contrib.common": "RecurrentActorCriticPolicy",
-    "sb3_contrib.tqc": "TQCPolicy",
+    "stable_baselines3.common": "VecNormalize RunningMeanStd ActorCriticPolicy MultiInputActorCriticPolicy",
+    "stable_baselines3.sac": "SACPolicy MultiInputPolicy",
+    "stable_baselines3.td3": "TD3Policy MultiInputPolicy",
+    "stable_baselines3.dqn": "DQNPolicy MultiInputPolicy",
+    "sb3_contrib.crossq": "CrossQPolicy",
+    "sb3_contrib.common": "RecurrentActorCriticPolicy RecurrentMultiInputActorCriticPolicy",
+    "sb3_contrib.tqc": "TQCPolicy MultiInputPolicy",
 }
 _LITERALS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _VALUES = {
-    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BYTEARRAY8"),
+    *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT", "BYTEARRAY8"),
     *("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "SHORT_BINBYTES", "BINBYTES", "BINBYTES8"),
 }
 
@@ -48,6 +50,7 @@ class StandIn:
     arguments: tuple[Any, ...] = ()
     state: Any = None
     items: dict[str | int, Any] = field(default_factory=dict)
+    module: str = ""
 
     def field(self, name: str) -> Any:
         if not isinstance(self.state, dict) or name not in self.state:
@@ -57,6 +60,11 @@ class StandIn:
 
 def is_a(value: object, name: str) -> TypeGuard[StandIn]:
     return isinstance(value, StandIn) and value.name == name
+
+
+def mapping(value: Any) -> dict[str | int, Any]:
+    """A dict, or the stand-in for an OrderedDict."""
+    return dict(value.items if isinstance(value, StandIn) else value)
 
 
 @contextmanager
@@ -70,8 +78,9 @@ def damage_refused() -> Iterator[None]:
         ) from None
 
 
-def load(content: bytes) -> Any:
-    machine = _Machine()
+def load(content: bytes, *, any_class: bool = False) -> Any:
+    """`any_class` is for training checkpoints, which hold all manner of objects beside the weights."""
+    machine = _Machine(any_class)
     with damage_refused():
         for count, (operation, argument, _) in enumerate(pickletools.genops(content)):
             limits.require(count, limits.PICKLE_OPERATIONS, "steps of a pickle")
@@ -105,7 +114,8 @@ def array(value: Any) -> NDArray[Any]:
 class _Machine:
     """Python's unpickler would hash keys and size its memo as the file says, which can take for ever."""
 
-    def __init__(self) -> None:
+    def __init__(self, any_class: bool) -> None:
+        self.any_class = any_class
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
@@ -121,26 +131,25 @@ class _Machine:
                 self.memo[len(self.memo) if argument is None else argument] = stack[-1]
             case "BINGET" | "LONG_BINGET":
                 stack.append(self.memo[argument])
-            case "EMPTY_LIST" | "EMPTY_DICT":
-                stack.append([] if operation == "EMPTY_LIST" else {})
+            case "EMPTY_LIST" | "EMPTY_SET" | "EMPTY_DICT":
+                stack.append({} if operation == "EMPTY_DICT" else [])
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(self._take(int(operation[5:] or 0)))
-            case "APPEND" | "APPENDS":
+            case "APPEND" | "APPENDS" | "ADDITEMS":
                 values = self._take(1 if operation == "APPEND" else 0)
-                stack[-1].extend(values)
+                if not isinstance(stack[-1], StandIn):
+                    stack[-1].extend(values)
             case "SETITEM" | "SETITEMS":
                 values = self._take(2 if operation == "SETITEM" else 0)
-                if not all(
-                    isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**31) for key in values[::2]
-                ):
-                    raise TypeError("a key is neither text nor a small number")
                 target = stack[-1].items if isinstance(stack[-1], StandIn) else stack[-1]
-                target.update(zip(values[::2], values[1::2], strict=True))
+                pairs = zip(values[::2], values[1::2], strict=True)
+                target.update((key, value) for key, value in pairs if _is_plain_key(key))
             case "GLOBAL" | "STACK_GLOBAL":
-                stack.append(_named(*(argument.split(" ", 1) if argument else self._take(2))))
+                module, name = argument.split(" ", 1) if argument else self._take(2)
+                stack.append(_named(module, name, self.any_class))
             case "REDUCE" | "NEWOBJ":
                 callee, arguments = self._take(2)
-                stack.append(StandIn(callee.name, arguments))
+                stack.append(StandIn(callee.name, arguments, module=callee.module))
             case "BUILD":
                 state = stack.pop()
                 stack[-1].state = state
@@ -157,8 +166,13 @@ class _Machine:
         return values
 
 
-def _named(module: str, name: str) -> StandIn:
+def _is_plain_key(key: object) -> bool:
+    """No other key names anything that is read, and hashing one could take for ever."""
+    return isinstance(key, str) or (isinstance(key, int) and abs(key) < 2**31)
+
+
+def _named(module: str, name: str, any_class: bool) -> StandIn:
     package = ".".join(module.split(".")[:2])
-    if name not in _ALLOWED.get(package, "").split():
+    if not (any_class and isinstance(name, str)) and name not in _ALLOWED.get(package, "").split():
         raise CodegenError(f"it refers to {quoted('.'.join([module, name]))}, which is not on the allow-list")
-    return StandIn(name)
+    return StandIn(name, module=module)

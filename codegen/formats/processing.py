@@ -76,10 +76,10 @@ def _each(values: ArrayLike, size: int, bounds: bool = False) -> Floats:
     return np.broadcast_to(given, size)
 
 
-def _normalised(policy: Policy, standardize: Standardize, limit: float) -> Policy:
+def _normalised(policy: Policy, standardize: Standardize, limit: Floats) -> Policy:
     """The clips move in front of the normaliser. The example's observations become raw ones."""
-    size, spread = policy.input_size, 1 / standardize.precision
-    limited = [Clip(np.full(size, -limit), np.full(size, limit))] if limit < np.inf else []
+    spread = 1 / standardize.precision
+    limited = [Clip(-limit, limit)] if np.isfinite(limit).any() else []
     clip, _ = clip_then_scale([as_rescale(standardize), *limited, *policy.before.values()])
     layers = policy.actor.layers if type(policy.actor) is Sequential else [policy.actor]
     example = policy.example

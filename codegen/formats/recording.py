@@ -20,6 +20,14 @@ _LOG_TOLERANCE = 4e-3  # a log may come from firmware that runs at int16
 _COARSEST_LOG = 0.02  # of an action; past this, another policy could pass as well
 
 
+def observation_size(path: Path) -> int | None:
+    """An .npz tells its own size. A log is read for a size that is known."""
+    with at(path):
+        content = read_file(path)
+        arrays = read_npz(content) if content.startswith(ZIP_SIGNATURE) else {}
+    return arrays["observations"].shape[-1] if np.ndim(arrays.get("observations")) else None
+
+
 def read_recording(path: Path, inputs: int, outputs: int) -> Recording:
     with at(path):
         if (content := read_file(path)).startswith(ZIP_SIGNATURE):

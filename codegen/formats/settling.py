@@ -1,17 +1,14 @@
 """Reads a policy, and lets recorded actions answer whatever its file leaves open."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 from codegen.errors import CodegenError
 from codegen.formats.processing import Processing
-from codegen.formats.recording import Recording, read_recording
-from codegen.formats.source import Answer, Choices, Source, Undecided
+from codegen.formats.recording import Recording, observation_size, read_recording
+from codegen.formats.source import Answer, Choices, Reader, Undecided
 from codegen.model import Policy
-
-Reader = Callable[[Choices], Source]
 
 
 class Settler:
@@ -22,10 +19,11 @@ class Settler:
 
     def settled(self, example: str | PathLike[str]) -> Policy:
         """The one reading that gives the example's actions."""
+        self._choices = replace(self._choices, inputs=observation_size(Path(example)))
         try:
             return self._checked({}, example)
         except Undecided as question:
-            fitting = list(self._fitting(question, {}, example))
+            fitting = self._fitting(question, {}, example)
             if self._lacks_actions:
                 raise
             if not fitting:
@@ -44,16 +42,21 @@ class Settler:
 
     def _fitting(
         self, question: Undecided, given: Answer, example: str | PathLike[str]
-    ) -> Iterator[tuple[Answer, Policy]]:
-        for answer in question.answers:
-            try:
-                yield given | answer, self._checked(given | answer, example)
-            except Undecided as further:
-                yield from self._fitting(further, given | answer, example)
-            except CodegenError as failure:
-                self._failures.append(failure)
-            if self._lacks_actions:
-                return
+    ) -> list[tuple[Answer, Policy]]:
+        fitting: list[tuple[Answer, Policy]] = []
+        for answers in (question.answers, question.rarer):
+            for answer in answers:
+                try:
+                    fitting.append((given | answer, self._checked(given | answer, example)))
+                except Undecided as further:
+                    fitting += self._fitting(further, given | answer, example)
+                except CodegenError as failure:
+                    self._failures.append(failure)
+                if self._lacks_actions:
+                    return []
+            if fitting:
+                break
+        return fitting
 
     def _checked(self, answer: Answer, example: str | PathLike[str]) -> Policy:
         chosen = {name: value for name, value in answer.items() if hasattr(self._choices, name)}

@@ -60,8 +60,8 @@ def test_layers_are_in_numeric_order(tmp_path):
 @pytest.mark.parametrize(
     ("name", "option", "message"),
     [
-        ("gru_fast.h5", {"gru": "fast"}, "--gru exact or --gru fast"),
-        ("multi_agent.h5", {"agents": 2}, "--agents N"),
+        ("gru_fast.h5", {"gru": "fast"}, "`gru='exact'` or `gru='fast'`"),
+        ("multi_agent.h5", {"agents": 2}, "`agents=N`"),
     ],
 )
 def test_without_an_example_an_option_settles_what_is_not_stored(tmp_path, name, option, message):

@@ -51,8 +51,18 @@ def test_the_header_of_a_saved_copy_gives_pytorchs_actions_on_the_core(tmp_path,
         assert np.array_equal(core.run(observations), first), "a reset must forget everything"
 
 
-@pytest.mark.parametrize(("precision", "allowed"), [("int16", 2e-3), ("int8", 0.1)])
-@pytest.mark.parametrize("name", ["activations", "lstm", "heads"])
+def test_a_narrow_precision_that_strays_is_refused():
+    with pytest.raises(CodegenError, match="int8"):
+        sources(exported("heads"), precision="int8")
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "allowed"),
+    [
+        *((name, "int16", 2e-3) for name in ("activations", "lstm", "heads")),
+        *((name, "int8", 0.1) for name in ("activations", "lstm")),
+    ],
+)
 def test_narrow_precisions_follow_pytorch_on_the_core(name, precision, allowed):
     """On the sequence of usual size, which is what those tolerances are stated for."""
     policy, recorded = exported(name), np.load(ONNX / f"{name}.npz")

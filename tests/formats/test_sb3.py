@@ -15,7 +15,7 @@ from codegen.formats import pickles
 from tests.support.builds import running
 from tests.support.policies import SB3
 
-MODELS = ["ppo", "ppo_raw", "ppo_squashed", "a2c", "sac", "sac_sde", "td3", "recurrent"]
+MODELS = ["ppo", "ppo_raw", "ppo_squashed", "a2c", "sac", "sac_sde", "td3", "recurrent", "crossq", "dict_sac"]
 LOW, HIGH = np.float32([-0.3, 0, -8]), np.float32([0.7, 0.9, -0.2])
 
 
@@ -79,10 +79,14 @@ def test_only_a_file_that_shows_raw_observations_needs_no_word(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("discrete", "its actions are 'Discrete'"),
+        ("choices", "its actions are 'MultiDiscrete'"),
+        ("sb2", "Stable-Baselines 2, on TensorFlow"),
         ("images", "its observations are images"),
-        ("dict", "its observations are 'Dict'"),
-        ("extractor", "custom feature extractor 'make_sb3.Doubling'"),
+        ("dict", "it holds 'Discrete'"),
+        (
+            "extractor",
+            "'make_sb3.Doubling'.*`action_clip='-0.3\\d* 0.69\\d* 0 0.89\\d* -8 -0.2\\d*'`",
+        ),
         ("mish", "unknown activation 'torch.nn.modules.activation.Mish'"),
     ],
 )
@@ -104,9 +108,31 @@ def test_a_later_major_version_is_sent_to_onnx(tmp_path):
         codegen.load(later)
 
 
-def test_a_pytorch_checkpoint_is_sent_to_onnx(tmp_path):
-    with zipfile.ZipFile(SB3 / "ppo.zip") as archive, pytest.raises(CodegenError, match="export it to ONNX"):
-        codegen.load(archive.extract("policy.pth", tmp_path))
+@pytest.mark.parametrize("name", ["discrete", "dict_dqn"])
+def test_a_discrete_action_is_its_index(name):
+    recorded = np.load(SB3 / f"{name}.npz")
+    with running(load(name)) as core:
+        assert np.array_equal(core.run(recorded["observations"]), recorded["actions"])
+    assert len(np.unique(recorded["actions"])) > 1
+
+
+def test_a_model_that_only_received_its_weights_may_have_lost_a_normaliser():
+    with pytest.raises(CodegenError, match="does not record whether"):
+        codegen.load(SB3 / "ppo_vn_set_parameters.zip")
+
+
+def test_squash_output_without_state_dependent_exploration_only_rescales():
+    recorded = np.load(SB3 / "sb3_2_1_squash.npz")
+    actions = codegen.load(SB3 / "sb3_2_1_squash.zip").run(recorded["x"][None])
+    assert np.abs(actions - recorded["predict"]).max() < 1e-6
+
+
+def test_the_remedy_for_a_squashing_model_states_its_action_box(tmp_path):
+    later = repacked(tmp_path, "sac", lambda entries: entries.update(_stable_baselines3_version="3.0.0"))
+    with pytest.raises(
+        CodegenError, match=r"`action_scale='0\.5 0\.4\d+ 3\.9\d*'` `action_offset='0\.\d+ .* -4\.1"
+    ):
+        codegen.load(later)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_td3s_clamp_is_found_by_the_example_or_asked_for(tmp_path, gain):
     observations = seeded.values(1, 9, 3, scale=gain)
     path = as_rltools_sees_it(Policy(actor, Example(observations, actor.run(observations))), tmp_path)
     if gain < 1:
-        with pytest.raises(CodegenError, match="--td3-clamp or --no-td3-clamp"):
+        with pytest.raises(CodegenError, match="`td3_clamp=True` or `td3_clamp=False`"):
             codegen.load(path)
     assert (
         np.abs(codegen.load(path, td3_clamp=gain < 1 or None).run(1000 * seeded.values(1, 9, 3))).max() == 1

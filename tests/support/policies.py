@@ -28,7 +28,8 @@ from codegen.model import (
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
-ONNX, SB3 = DATA / "imported" / "onnx", DATA / "imported" / "sb3"
+IMPORTED = DATA / "imported"
+ONNX, SB3, TORCH, TFLITE = (IMPORTED / name for name in ("onnx", "sb3", "torch", "tflite"))
 WRITTEN_BY_RLTOOLS = sorted((DATA / "rltools").glob("*.h5"))
 _KINDS = [
     *["dense"] * 6,

@@ -12,8 +12,8 @@ from codegen.formats.onnx.network import graph, needed
 from codegen.formats.onnx.rollouts import Rollouts
 from codegen.formats.onnx.signals import Flow, Signal
 from codegen.formats.onnx.trace import Trace
-from codegen.formats.source import Source
-from codegen.model import Example, Policy, Standardize
+from codegen.formats.source import Source, exported
+from codegen.model import Example
 from codegen.model.probes import USUAL_SEQUENCES, compare_on_probes, probes
 
 _EXAMPLE_STEPS, _EXTREME_STEPS = 24, 3
@@ -37,18 +37,8 @@ def read_model(content: bytes, folder: Path, output: str | None) -> Source:
         outcome = compare_on_probes(policy, extreme, rollouts.run(extreme))
     if not outcome.passed:
         raise CodegenError(f"ONNX's evaluator gives other actions than the layers that were read: {outcome}")
-    if not np.ptp(policy.run(extreme), axis=(0, 1)).any():
-        raise CodegenError(
-            f"the output {quoted(action)} is the same for every observation, as a log-std is;"
-            " choose the action with `output`"
-        )
     policy = replace(policy, example=Example(usual, rollouts.run(usual)), sampled=file.has_noise(action))
-    doubt = (
-        None
-        if _is_normalised(policy)
-        else "the graph has no normaliser at its input, and exporters often lose it"
-    )
-    return Source(policy, doubt, self_contained=not file.has_data_file)
+    return exported(policy)._replace(self_contained=not file.has_data_file)
 
 
 def _signal(trace: Trace, name: str) -> Signal:
@@ -57,13 +47,3 @@ def _signal(trace: Trace, name: str) -> Signal:
         if not isinstance(flow, Flow):
             raise CodegenError("it is a constant")
         return trace.interpreter.whole(flow)
-
-
-def _is_normalised(policy: Policy) -> bool:
-    """One factor for all inputs is a change of unit, or statistics that were never filled in."""
-    if (layer := policy.normaliser) is None:
-        return False
-    shift, scale = (
-        (layer.mean, layer.precision) if isinstance(layer, Standardize) else (layer.offset, layer.scale)
-    )
-    return bool(shift.any() or (scale != scale[0]).any())

@@ -20,7 +20,7 @@ _TOKEN = re.compile(
     rf"""\bnamespace\s++(?P<namespace>[\w:\s]*+)(?P<opens>\{{)?
     | (?:\balignas\s*+\(\s*+(?P<bytes_of>\w++)\s*+\)\s*+const(?:expr)?\s++unsigned\s++char|\b(?P<type>\w++))
       \s++memory\s*+\[\s*+\]\s*+=\s*+\{{(?P<values>[^{{}}]*+)(?P<closes>\}})?
-    | \busing\s++(?P<alias>SHAPE|CONTAINER_SPEC|CONFIG|MODULE_CHAIN)\s*+=(?P<definition>[^;{{}}]*+)
+    | \busing\s++(?P<alias>SHAPE|CONTAINER_SPEC|CONFIG|MODULE_CHAIN|SPEC|MODEL)\s*+=(?P<definition>[^;{{}}]*+)
     | \b(?P<variable>name|observation)\s*+(?:\[\s*+\]\s*+)?=\s*+(?P<text>(?:{_STRING}\s*+)++)
     | (?P<brace>[{{}}])
     | {_STRING}""",
@@ -49,17 +49,21 @@ class _Namespace:
 
 
 def is_header(content: bytes) -> bool:
-    return re.search(rb"namespace\s++rl_tools\b", content) is not None
+    return re.search(rb"namespace\s++rl_tools\b|rl_tools::matrix::Specification", content) is not None
 
 
 def read(content: bytes) -> Group:
-    checkpoint = _parse(content.decode(errors="replace")).find("rl_tools::checkpoint")
+    outermost = _parse(content.decode(errors="replace"))
+    checkpoint = outermost if "actor" in outermost.children else outermost.find("rl_tools::checkpoint")
     if "actor" not in checkpoint.children:
         raise CodegenError("this is not an RLtools checkpoint.h: rl_tools::checkpoint::actor is missing")
     own = Group({"version": str(OWN_VERSION), "fast_gates": "", "agents": ""})
     root = Group(children={"actor": _layer(checkpoint.find("actor"), "actor", own), OWN_GROUP: own})
-    for name in ("input", "output"):
-        for path in (f"example::{name}s::_0", f"example::{name}"):
+    if checkpoint.children.keys() & {"observation_mean", "observation_std"}:
+        layers = {"0": _normaliser(checkpoint), "1": root.group("actor")}
+        root.put("actor", Group({"type": "sequential"}, {"layers": Group(children=dict(layers))}))
+    for name, name_in_2023 in (("input", "observation"), ("output", "action")):
+        for path in (name_in_2023, f"example::{name}s::_0", f"example::{name}"):
             if (space := checkpoint.find(path)).definitions:
                 root.put(f"example/{name}", _dataset(space, path))
     environment = checkpoint.find("meta::environment").definitions
@@ -68,6 +72,15 @@ def read(content: bytes) -> Group:
         meta=json.dumps({"environment": environment}),
     )
     return root
+
+
+def _normaliser(checkpoint: _Namespace) -> Group:
+    """In 2023 it stood beside the actor."""
+    mean, std = (_dataset(checkpoint.find(name), name) for name in ("observation_mean", "observation_std"))
+    group = Group({"type": "standardize"})
+    group.put("mean/parameters", mean)
+    group.put("precision/parameters", Dataset(std.shape, lambda: 1 / std.read().astype(float).clip(1e-300)))
+    return group
 
 
 def _parse(text: str) -> _Namespace:
@@ -127,10 +140,14 @@ def _arguments(definition: str) -> list[str]:
 
 
 def _layer(space: _Namespace, path: str, own: Group) -> Group:
-    if "CONFIG" not in space.definitions:
+    spec = space.definitions.get("SPEC", "")
+    if "CONFIG" in space.definitions:
+        config = space.definitions["CONFIG"]
+        kind, arguments = config.partition("::Configuration<")[0].rpartition("::")[2], _arguments(config)
+    elif "dense::Specification<" in spec:  # in 2023 it also gave the number of inputs
+        kind, arguments = "dense", _arguments(spec)[1:]
+    else:
         return _sequential(space, path, own)
-    config = space.definitions["CONFIG"]
-    kind, arguments = config.partition("::Configuration<")[0].rpartition("::")[2], _arguments(config)
     with at(path):
         if len(arguments) < {"dense": 4, "gru": 5, "mlp": 4, "multi_agent_wrapper": 3}.get(kind, 0):
             raise CodegenError(f"its CONFIG has too few arguments for {kind}")
@@ -158,8 +175,9 @@ def _layer(space: _Namespace, path: str, own: Group) -> Group:
 
 
 def _sequential(space: _Namespace, path: str, own: Group) -> Group:
-    chain = space.find("model_definition").definitions.get("MODULE_CHAIN", "")
-    names = [f"layer_{index}" for index in re.findall(r"layer_(\d{1,6})::TEMPLATE", chain)]
+    definitions = space.find("model_definition").definitions
+    chain = definitions.get("MODULE_CHAIN") or definitions.get("MODEL", "")
+    names = [f"layer_{index}" for index in re.findall(r"layer_(\d{1,6})::(?:TEMPLATE|TYPE)", chain)]
     if not names:
         raise CodegenError(f"{path}: it has neither a CONFIG nor a MODULE_CHAIN of layers")
     if names != [f"layer_{index}" for index in range(len(names))]:

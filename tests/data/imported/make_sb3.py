@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import A2C, PPO, SAC, TD3
+from sb3_contrib import CrossQ, RecurrentPPO
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
@@ -97,16 +97,41 @@ def make(name, algorithm, options, policy_options, normalising):
     np.savez(FOLDER / f"{name}.npz", observations=observations, actions=actions)
 
 
+def make_with_spaces(name, algorithm, options, observations, actions):
+    """A Dict's keys are stated out of order, and its observations are recorded joined."""
+    is_dict = isinstance(observations, spaces.Dict)
+    environment = DummyVecEnv([lambda: Noise(observations, actions)])
+    if is_dict:
+        environment = VecNormalize(environment, norm_obs_keys=["speed"], clip_obs=2.0)
+    kind = "MultiInputPolicy" if is_dict else "MlpPolicy"
+    model = algorithm(kind, environment, seed=0, policy_kwargs={"net_arch": [7, 6]}, **options).learn(64)
+    for parameter in model.policy.parameters():
+        parameter.data.normal_(std=0.6)
+    save(model, name)
+    rows = 3 * np.random.default_rng(0).normal(size=(40, spaces.flatdim(observations))).astype(np.float32)
+    seen = [spaces.unflatten(observations, row) for row in rows]
+    if is_dict:
+        environment.save(FOLDER / f"{name}.pkl")
+        seen = map(environment.normalize_obs, seen)
+    actions = [model.predict(each, deterministic=True)[0].reshape(1, -1) for each in seen]
+    np.savez(FOLDER / f"{name}.npz", observations=rows[:, None], actions=actions)
+
+
 def main():
     FOLDER.mkdir(exist_ok=True)
     torch.set_num_threads(1)
     for name, recipe in MODELS.items():
         make(name, *recipe)
+    parts = spaces.Dict([("speed", spaces.Box(-9, 9, (3,))), ("frames", spaces.Box(-9, 9, (2, 2)))])
+    make_with_spaces("crossq", CrossQ, OFF_POLICY, spaces.Box(-9, 9, (5,)), UNEVEN)
+    make_with_spaces("dict_sac", SAC, OFF_POLICY, parts, UNEVEN)
+    make_with_spaces("dict_dqn", DQN, OFF_POLICY, parts, spaces.Discrete(4))
+    make_with_spaces("discrete", PPO, ON_POLICY, spaces.Box(-9, 9, (5,)), spaces.Discrete(4))
     small = {"net_arch": []}
     for name, kind, environment, options in [
-        ("discrete", "MlpPolicy", Noise(actions=spaces.Discrete(3)), small),
+        ("choices", "MlpPolicy", Noise(actions=spaces.MultiDiscrete([3, 2])), small),
         ("images", "MlpPolicy", Noise(spaces.Box(0, 255, (3, 8, 8), np.uint8)), small),
-        ("dict", "MultiInputPolicy", Noise(spaces.Dict(a=spaces.Box(-1, 1, (2,)))), small),
+        ("dict", "MultiInputPolicy", Noise(spaces.Dict(a=spaces.Discrete(2))), small),
         ("extractor", "MlpPolicy", Noise(), small | {"features_extractor_class": Doubling}),
         ("mish", "MlpPolicy", Noise(), {"net_arch": [2], "activation_fn": nn.Mish}),
     ]:
