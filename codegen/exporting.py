@@ -81,7 +81,7 @@ def export(
             request = Request(policy, name, split, target_named(target), lowered.program, any(meaning))
             adapter = adapt(chosen(Firmware, firmware), request)
         if adapter.budget:
-            adapter.budget.require(lowered.program, policy.parameter_count)
+            adapter.budget.require(policy, lowered.program)
         if adapter.flight and not allow_unflown:
             adapter.flight.preflight.require_passed()
         facts = {"Target": target_named(target).name, "Precision": precision, "Error": lowered.accuracy}

@@ -131,7 +131,6 @@ def test_so_does_a_rate_that_is_flipped_or_levelled_away(rate_firmware, change):
         *(({"modes": mode}, OVERRULED) for mode in (ALTITUDE_HOLD, POSITION_HOLD, GPS_RESCUE)),
         ({"link_lost": 1, "throttle": 0}, OVERRULED),
         ({"no_position": 1}, NO_POSITION),
-        ({"no_heading": 1}, NO_POSITION),
         ({"no_accelerometer": 1}, NO_ATTITUDE),
         ({"mode_3d": 1}, OTHER_MOTORS),
         ({"mixer": 26}, OTHER_MOTORS),
@@ -167,6 +166,14 @@ def test_a_disarm_a_low_throttle_or_the_switch_hands_back_without_a_jolt(either,
     assert not betaflight.active and betaflight.motors == pytest.approx([motors] * 4, abs=1)
 
 
+def test_a_compass_axis_that_passes_zero_does_not_end_the_flight(firmware):
+    betaflight = Betaflight(firmware, throttle=HOVER)
+    for no_heading in (0, 1):
+        betaflight.set(no_heading=no_heading)
+        betaflight.tick(times=9)
+        assert betaflight.active
+
+
 def test_the_idle_pid_does_not_wind_up_and_a_bad_status_hands_back(firmware):
     betaflight = Betaflight(firmware, throttle=HOVER)
     betaflight.tick(vehicle(rates=(3, 3, 3)), times=500)
@@ -180,6 +187,7 @@ def test_the_idle_pid_does_not_wind_up_and_a_bad_status_hands_back(firmware):
     ("setup", "reason"),
     [
         ({"props_out": 1}, OTHER_MOTORS),
+        ({"no_heading": 1}, NO_POSITION),
         ({"loop_us": 125, "microseconds_per_call": 63}, TOO_SLOW),
         ({"loop_us": 10_001}, TOO_SLOW),
         ({"hover_throttle": 1275}, OTHER_HOVER),

@@ -44,5 +44,5 @@ def test_the_estimate_is_a_little_under_the_emulated_time(board, precision):
     with running(policy, board.target, files=c_files(policy, program, "policy")) as core:
         core.reset()
         cycles = count_cycles(core, board.target.core, np.ones(22, np.float32), board)
-    estimate = Budget("", board, 0, 0, 0).least_step_us(program, policy.parameter_count)
+    estimate = Budget("", board, 0, 0, 0).least_step_us(policy, program)
     assert 0.6 < estimate / (1e6 * (cycles.core + cycles.stalls) / board.clock_hz) <= 1

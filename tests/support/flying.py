@@ -222,7 +222,8 @@ class Firmware:
     """An adapter's folder, with the policy compiled once for all the variants of the adapter."""
 
     def __init__(self, folder, firmware, source, policy=None):
-        codegen.export(policy or raptor(), folder, format="c", split=True, firmware=firmware, policy_hz=100)
+        options = {"format": "c", "split": True, "policy_hz": 100, "allow_unflown": True}
+        codegen.export(policy or raptor(), folder, firmware=firmware, **options)
         CC.run(["-O1", "-fPIC", "-c", folder / "policy.c", "-o", "policy.o"], folder)
         self.folder, self.source, self._built = folder, folder / source, {}
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from codegen.errors import CodegenError
 from codegen.lowering.program import Program
+from codegen.model import Policy
 from codegen.targets import Board, Family
 
 # For one multiply-add in a wide layer, on 32-bit and on narrower weights, as `bench` models it. No layer
@@ -20,17 +21,18 @@ class Budget(NamedTuple):
     ram_bytes: int
     step_us: float
 
-    def least_step_us(self, program: Program, multiply_adds: int) -> float:
+    def least_step_us(self, policy: Policy, program: Program) -> float:
+        multiply_adds = sum(agents * leaf.multiply_adds for leaf, agents in policy.network.leaves())
         flash = self.board.flash
         uncached_lines = max(program.constant_bytes / flash.line_bytes - flash.data_lines, 0)
         each = _LEAST_CYCLES[self.board.target.family][program.weight_bits < 32]
         return 1e6 * (each * multiply_adds + flash.wait_cycles * uncached_lines) / self.board.clock_hz
 
-    def require(self, program: Program, multiply_adds: int) -> None:
+    def require(self, policy: Policy, program: Program) -> None:
         needs = (
             (program.flash_bytes, self.flash_bytes, "bytes of flash"),
             (program.ram_bytes, self.ram_bytes, "bytes of RAM"),
-            (self.least_step_us(program, multiply_adds), self.step_us, "microseconds a step"),
+            (self.least_step_us(policy, program), self.step_us, "microseconds a step"),
         )
         excesses = [f"{need:,.0f} {what} ({most:,.0f} are free)" for need, most, what in needs if need > most]
         if excesses:
