@@ -20,7 +20,19 @@ from codegen.lowering.program import Place
 from codegen.lowering.real import CORE_HEIGHTS, lower_real
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
-from codegen.model import Argmax, Convolution, Dense, Graph, Node, Policy, Rescale, Sequential, Value, Window
+from codegen.model import (
+    Argmax,
+    Convolution,
+    Dense,
+    Graph,
+    GraphBuilder,
+    Node,
+    Policy,
+    Rescale,
+    Sequential,
+    Value,
+    Window,
+)
 from codegen.model.accuracy import compare
 from codegen.model.probes import probes
 from codegen.persist_code.c import c_files
@@ -29,6 +41,7 @@ from tests.support.builds import CORE, CXX, HOST, STRICT, build_and_run, failure
 from tests.support.command import in_this_process
 from tests.support.networks import convolution, graphs, with_every_node
 from tests.support.policies import Seeded, raptor_shaped, with_every_layer
+from trainer.nn.network import Network
 
 
 def agrees(policy, actions, observations):
@@ -44,6 +57,18 @@ def test_any_graph_holds_when_fused_lowered_or_stepped(policy):
     assert agrees(policy, fused_policy([policy.actor]).run(observations), observations)
     for target in (CORE, HOST):
         assert agrees(policy, lower(policy, target, "float32").program.run(observations), observations)
+
+
+@settings(max_examples=20)
+@given(graphs(), st.data())
+def test_a_nan_or_an_infinity_in_any_input_of_any_graph_is_refused(policy, data):
+    family = data.draw(st.sampled_from([lower_fixed, partial(lower_real, heights=CORE_HEIGHTS)]))
+    program, bad = (
+        planner.assemble(flattened(policy), family, TUNINGS[0]),
+        data.draw(st.sampled_from([np.nan, -np.inf])),
+    )
+    for observation in np.where(np.eye(policy.input_size), bad, 0.5):
+        assert np.isnan(program.run(observation[None, None])).all()
 
 
 @settings(max_examples=8)
@@ -166,6 +191,13 @@ def test_any_graph_survives_our_own_file(tmp_path_factory, policy):
     with h5py.File(path) as file:
         assert file["policy_codegen"].attrs["version"] == "3"
     assert np.array_equal(codegen.load(path).run(observations), policy.run(observations))
+
+
+def test_the_trainer_does_not_take_a_graph_for_a_chain():
+    builder = GraphBuilder(2)
+    hidden = builder.add(Seeded().dense(2, 2), builder.input)
+    with pytest.raises(CodegenError, match="no backward pass for a layer of the kind 'graph'"):
+        Network(builder.graph(builder.add(Seeded().dense(4, 2), builder.input, hidden)))
 
 
 def test_the_commands_take_a_graph(tmp_path, capsys):

@@ -9,9 +9,10 @@ from codegen.errors import CodegenError
 from codegen.flight.preflight import Preflight, preflight
 from codegen.flight.reference import MOST_RATE, MOST_TILT
 from codegen.lowering.program import Program
-from codegen.model import Activation, Airframe, Policy
+from codegen.model import Activation, Airframe, Policy, Softmax
 from codegen.model.airframe import ROTORS
 from codegen.model.arrays import Floats
+from codegen.model.containers import in_series
 from codegen.model.interface import Interface, interface_of
 from codegen.model.layers import Activated
 from codegen.persist_code.c import naming
@@ -60,9 +61,9 @@ def plan_flight(
 def _check_action_range(policy: Policy) -> None:
     """Actions in units of their own, such as rpm or 0 to 1, would be taken for -1 to 1."""
     clip, scale = policy.action_clip, policy.action_scale
-    *_, (last, _) = policy.actor.leaves()
+    *_, (last, _) = in_series(policy.actor)
     activation = last.activation if isinstance(last, Activated) else Activation.IDENTITY
-    is_positive = activation in (Activation.SIGMOID, Activation.RELU)
+    is_positive = isinstance(last, Softmax) or activation in (Activation.SIGMOID, Activation.RELU)
     ends: Floats = np.outer([0.0 if is_positive else -1.0, 1.0], np.ones(ROTORS))
     if clip:
         bounds = np.array([clip.low, clip.high])

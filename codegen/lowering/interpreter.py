@@ -78,7 +78,7 @@ class _Machine:
             self.arrays[name][self.rows] = self.arrays[f"next_{name}"][before]
 
     def at(self, place: Place, size: int) -> Array:
-        start = place.offset + sum(self.turns[variable] * stride for variable, stride in place.strides)
+        start = place.start(self.turns)
         return self.arrays[place.array][self.rows, start : start + size]
 
     def run(self, body: list[Call | Loop]) -> None:

@@ -32,8 +32,9 @@ def assemble(graph: Graph, lower: Lower, tuning: Tuning) -> Program:
     planner, observation = _Planner(graph.input_size, lower, tuning), Place("observation")
     result = planner.graph(graph, _Span(observation, graph.input_size))
     body = planner.body
-    if not _guards_first(body, observation.array, graph.input_size):
-        body.insert(0, Call(Guard(label="input", size=graph.input_size, tuning=tuning), (observation,), None))
+    if unseen := _unguarded(_rehomed(body, planner.homes), graph.input_size):
+        guard = Guard(label="input", size=len(unseen), tuning=tuning)
+        body.insert(0, Call(guard, (observation.moved(unseen.start),), None))
     is_finite = result.place.array in planner.finite
     if not is_finite:
         planner.call(Guard(label="output", size=result.size, tuning=tuning), [result])
@@ -43,17 +44,26 @@ def assemble(graph: Graph, lower: Lower, tuning: Tuning) -> Program:
     return planner.program(graph.output_size)
 
 
-def _guards_first(body: list[Call | Loop], array: str, size: int) -> bool:
-    """A NaN or an infinity survives scaling, so a guard just after that serves as well."""
-    for part in body:
-        if isinstance(part, Loop):
-            return size % part.turns == 0 and _guards_first(part.body, array, size // part.turns)
-        if not isinstance(part.op, Affine | Guard) or (part.sources[0].array, part.op.size) != (array, size):
-            return False
-        if part.target is None:
-            return True
-        array = part.target.array
-    return False
+def _unguarded(body: list[Call | Loop], size: int) -> range:
+    """The span of the observation that no guard sees. A NaN or an infinity survives a copy, and scaling."""
+    origins, unseen = {("observation", index): index for index in range(size)}, set(range(size))
+
+    def follow(parts: list[Call | Loop], turns: dict[str, int]) -> None:
+        for part in parts:
+            if isinstance(part, Loop):
+                for turn in range(part.turns):
+                    follow(part.body, turns | {part.variable: turn})
+            elif type(part.op) in (Guard, Copy, Affine):
+                source, target = part.sources[0], part.target
+                for index in range(part.op.size):
+                    origin = origins.get((source.array, source.start(turns) + index), -1)
+                    if target:
+                        origins[target.array, target.start(turns) + index] = origin
+                    else:
+                        unseen.discard(origin)
+
+    follow(body, {})
+    return range(min(unseen, default=0), max(unseen, default=-1) + 1)
 
 
 class _Planner:

@@ -18,6 +18,9 @@ class Place(NamedTuple):
     offset: int = 0
     strides: tuple[tuple[str, int], ...] = ()  # what each turn of an enclosing loop adds, by its variable
 
+    def start(self, turns: dict[str, int]) -> int:
+        return self.offset + sum(turns[variable] * stride for variable, stride in self.strides)
+
     def moved(self, offset: int, strides: Iterable[tuple[str, int]] = ()) -> Place:
         return Place(self.array, self.offset + offset, (*self.strides, *strides))
 

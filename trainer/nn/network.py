@@ -9,7 +9,7 @@ import numpy as np
 import codegen
 from codegen.errors import CodegenError
 from codegen.model import GRU, MLP, Activation, Dense, Layer, MultiAgent, Sequential, Standardize
-from codegen.model.containers import walk, with_leaves
+from codegen.model.containers import in_series, walk, with_leaves
 from trainer.arrays import CPU, Array, Device, on_host
 from trainer.mirrors import Mirror
 from trainer.nn.dense_stage import DenseStage
@@ -33,7 +33,7 @@ class Network:
         self, layers: Layer, *, std: float | None = None, device: Device = CPU, dtype: type = np.float32
     ) -> None:
         self.layers, self.device = layers, device
-        self.stages = [_stage(leaf, agents, device, dtype) for leaf, agents in layers.leaves()]
+        self.stages = [_stage(leaf, agents, device, dtype) for leaf, agents in in_series(layers)]
         self._tapes, self._scratch = ([Tape(device, dtype) for _ in self.stages] for _ in range(2))
         self._mirrors: list[tuple[Array, Array]] = []
 

@@ -8,6 +8,7 @@ from codegen.errors import CodegenError
 from codegen.model import Activation, Dense, Layer, MultiAgent, Policy, Rescale, Sequential
 from codegen.model.algebra import clip_after, fold_backward
 from codegen.model.closed_loop import require_fit
+from codegen.model.containers import in_series
 from codegen.model.interface import action_string, drives_rotors, observation_string
 from trainer.algorithms.head import Head
 from trainer.environments import Environment, Recipe
@@ -38,7 +39,7 @@ def trainable(policy: Policy, environment: Environment, head: Head) -> Layer:
     require_fit(policy, environment)
     if policy.observation_clip is not None:
         raise CodegenError("the policy clips its observations, which the trainer cannot learn through")
-    *leaves, (last, agents) = policy.actor.leaves()
+    *leaves, (last, agents) = in_series(policy.actor)
     if any(count != agents for _, count in leaves):
         raise CodegenError("only part of the policy is shared between agents, which the trainer cannot learn")
     layers = head.detached([*(leaf for leaf, _ in leaves), last])

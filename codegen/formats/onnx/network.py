@@ -74,6 +74,7 @@ def _recipe(signal: Signal) -> _Recipe:
     if signal.formula and not signal.layer:
         raise CodegenError(
             f"{signal.origin}: it is only supported as a part of SiLU, GELU, softsign, or a layer or L2 norm"
+            " of one vector; opset 17 has a node for any layer norm"
         )
     return [signal.layer] if signal.layer else [], signal.parents
 
