@@ -151,3 +151,10 @@ def test_the_hosts_kernels_vectorise(tmp_path):
         assembly = (tmp_path / "main.s").read_text()
         assert re.search(r"(mul|fmadd\d+)ps|fm(ul|la)\S*\s+v\d", assembly)
         assert not re.search(r"(mul|fmadd\d+)ss", assembly)
+
+
+def test_a_large_layer_on_the_host_is_right_in_its_taller_tiles():
+    policy = Policy(Seeded().chain(130, (133, "RELU"), (3, "IDENTITY")))
+    assert lower(policy, HOST, "float32").program.ops[1].tiling[0].rows == 32
+    with running(policy, HOST, HOST) as runner:
+        assert not failures(policy, runner)
