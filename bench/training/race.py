@@ -62,7 +62,7 @@ class Race:
 
 
 RACES = {
-    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 32, 32, 1), lambda net, x: net(x)),
+    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 16, 16, 1), lambda net, x: net(x)),
     "pendulum_sac": Race(
         "pendulum", {"algorithm": "sac"}, swings_up, (3, 16, 16, 2), lambda net, x: np.tanh(net(x)[:1])
     ),
@@ -100,15 +100,18 @@ def perceptron(widths: tuple[int, ...], numbers: Array, x: Array) -> Array:
     return x
 
 
-def rltools(race: Race, program: Path, seed: int) -> list[Snapshot]:
+def rltools(race: Race, program: Path, seed: int) -> Iterator[Snapshot]:
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    output = subprocess.run([program, str(1000 * seed)], capture_output=True, check=True, env=environment)
-    size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(race.widths))
-    rows = np.frombuffer(output.stdout, np.float32).reshape(-1, 2 + size)
-    return [(r[0], int(r[1]), partial(race.wrap, partial(perceptron, race.widths, r[2:]))) for r in rows]
+    size = 2 + sum((inputs + 1) * outputs for inputs, outputs in pairwise(race.widths))
+    with subprocess.Popen([program, str(1000 * seed)], stdout=subprocess.PIPE, env=environment) as process:
+        while data := process.stdout.read(4 * size):
+            row = np.frombuffer(data, np.float32)
+            yield float(row[0]), int(row[1]), partial(race.wrap, partial(perceptron, race.widths, row[2:]))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, program)
 
 
-def first_pass(race: Race, snapshots: Iterator[Snapshot] | list[Snapshot]) -> tuple[float, float]:
+def first_pass(race: Race, snapshots: Iterator[Snapshot]) -> tuple[float, float]:
     return next(((seconds, steps) for seconds, steps, act in snapshots if race.passes(act)), (inf, inf))
 
 
@@ -127,7 +130,10 @@ def run(name: str, seeds: int) -> None:
     for who, results in zip(trainers, zip(*rows, strict=True), strict=True):
         seconds, steps = map(median, zip(*results, strict=True))
         passing = sum(taken < inf for taken, _ in results)
-        print(f"| {name} | {who} | {seconds:.3f} | {steps:,.0f} | {passing} | {theirs / seconds:.2f}x |")
+        print(
+            f"| {name} | {who} | {seconds:.3f} | {steps:,.0f} | {passing} | {theirs / seconds:.2f}x |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

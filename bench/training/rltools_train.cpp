@@ -48,31 +48,31 @@ using Task = rlt::rl::environments::Pendulum<rlt::rl::environments::pendulum::Sp
 
 #ifdef PENDULUM_PPO
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
-    static constexpr size_t N_ENVIRONMENTS = 16, ON_POLICY_RUNNER_STEPS_PER_ENV = 64, BATCH_SIZE = 128;
-    static constexpr size_t STEP_LIMIT = 100, EPISODE_STEP_LIMIT = 200, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
+    static constexpr size_t N_ENVIRONMENTS = 64, ON_POLICY_RUNNER_STEPS_PER_ENV = 16, BATCH_SIZE = 128;
+    static constexpr size_t STEP_LIMIT = 100, EPISODE_STEP_LIMIT = 120, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.007, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.015, BETA_1 = 0.7, BETA_2 = 0.99;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
-        static constexpr size_t N_EPOCHS = 4;
+        static constexpr size_t N_EPOCHS = 2;
         static constexpr bool LEARN_ACTION_STD = false;
-        static constexpr float GAMMA = 0.95, LAMBDA = 0.9, EPSILON_CLIP = 0.3;
-        static constexpr float INITIAL_ACTION_STD = 1.5, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr float GAMMA = 0.95, LAMBDA = 0.9, EPSILON_CLIP = 0.6;
+        static constexpr float INITIAL_ACTION_STD = 3, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #endif
 
 #ifdef PENDULUM_SAC
 struct Settings : sac::loop::core::DefaultParameters<Types, size_t, Task> {
-    static constexpr size_t ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
+    static constexpr size_t N_ENVIRONMENTS = 4, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.01, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.018, BETA_1 = 0.7, BETA_2 = 0.99;
     };
     using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     using ALPHA_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     struct SAC_PARAMETERS : sac::DefaultParameters<Types, size_t, 1> {
         static constexpr size_t ACTOR_BATCH_SIZE = 64, CRITIC_BATCH_SIZE = 64;
-        static constexpr float GAMMA = 0.96, CRITIC_POLYAK = 0.95, ALPHA = 0.5;
+        static constexpr float GAMMA = 0.95, CRITIC_POLYAK = 0.8, ALPHA = 0.5;
     };
 };
 using Config = sac::loop::core::Config<Types, size_t, Rng, Task, Settings>;

@@ -9,6 +9,8 @@ from trainer.environments import Environment
 from trainer.episodes import Episodes
 from trainer.nn import Network
 
+_SAMPLES_AT_ONCE = 2048  # fewer would cost more in calls, and more would leave the cache
+
 
 class Dataset:
     """One rollout. Arrays are [steps, features, environments] or [steps, environments].
@@ -95,10 +97,17 @@ class Runner:
         data, critic, memory = self.dataset, self.critic, self.critic_memory
         data.critic_memory = memory.copy()
         memories = self.environment.device.zeros(self.steps, *memory.shape)
-        for step in range(self.steps):
-            data.values[step] = critic.step(data.privileged[step], memory, data.resets[step])[0]
-            memories[step] = memory
-        data.values[-1] = critic.step(data.privileged[-1], memory.copy(), data.resets[-1])[0]
+        if critic.recurrent:
+            for step in range(self.steps):
+                data.values[step] = critic.step(data.privileged[step], memory, data.resets[step])[0]
+                memories[step] = memory
+            data.values[-1] = critic.step(data.privileged[-1], memory.copy(), data.resets[-1])[0]
+        else:
+            span = math.ceil(_SAMPLES_AT_ONCE / self.environment.count)
+            for first in range(0, self.steps + 1, span):
+                data.values[first : first + span] = critic.evaluate(data.privileged[first : first + span])[
+                    :, 0
+                ]
         following: Array = data.values[1:] * ~data.terminated
         steps, columns = np.nonzero(data.truncated)
         if len(steps):
