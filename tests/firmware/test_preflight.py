@@ -1,6 +1,7 @@
 """Firmware is written only for a policy that flies, and a refusal names the likely cause."""
 
 import json
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -69,6 +70,12 @@ def test_a_policy_that_does_not_fly_is_refused_with_the_likely_cause(tmp_path, p
 def test_actions_of_another_range_are_refused_whether_or_not_they_fly(tmp_path, ends):
     with pytest.raises(codegen.CodegenError, match="takes each from -1 to 1"):
         codegen.export(replace(altered(), **ends), tmp_path, firmware="generic", allow_unflown=True)
+
+
+def test_the_gates_example_trains_and_leaves_its_own_values_to_the_firmware(tmp_path):
+    runpy.run_path(ROOT / "examples" / "gates.py")["main"](tmp_path, steps=2000)
+    assert "#define POLICY_USER_DIM 6" in (tmp_path / "firmware" / "policy_flight.h").read_text()
+    assert "#error" in (tmp_path / "firmware" / "policy_user.h").read_text()
 
 
 def test_the_rounded_weights_are_what_is_flown(tmp_path):

@@ -120,7 +120,7 @@ class Quadrotor(Environment):
 
     def user(self, state: State) -> Array:
         """What the firmware will write to `flight.user`, for `User(n)`: [n, environments]."""
-        raise CodegenError("User(n) needs a subclass of Quadrotor whose `user` method gives those values")
+        raise CodegenError("User(n) needs a subclass of Quadrotor whose method user(state) gives those values")
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state.all, self.starts(), where=which)
@@ -190,7 +190,7 @@ class Quadrotor(Environment):
     def _user(self) -> Array:
         values, size = self.user(self.state), self.interface.user_size
         if getattr(values, "shape", None) != (size, self.count):
-            raise self._misshapen("`user`", values, f"[{size}, {self.count}]")
+            raise self._misshapen("user(state)", values, f"[{size}, {self.count}]")
         return values.astype(np.float32)
 
     def _hovering(self) -> tuple[Array, Array]:
