@@ -18,7 +18,7 @@ from codegen.flight.layer import plan_flight
 from codegen.model import Policy, raptor
 from codegen.model.airframe import CRAZYFLIE, ROTORS
 from codegen.model.closed_loop import require_fit
-from codegen.model.interface import explained
+from codegen.model.interface import action_string, drives_rotors, explained, observation_string
 from codegen.model.training import Conditions
 from codegen.persist_code.rendering import comment
 from trainer.environments import Environment, Quadrotor, Recipe
@@ -67,7 +67,9 @@ class Trial:
 
 def scenario_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: bool) -> Scenario:
     recipe = Recipe(given.env)
-    if issubclass(recipe.kind, Quadrotor) and recipe.kind.inherits("observe", "advance", "step"):
+    kind = recipe.kind
+    has_meaning = issubclass(kind, Quadrotor) and kind.inherits("observe", "advance", "step")
+    if has_meaning and kind.errors is Quadrotor.errors:
         return _flights(policy, recipe, given, meaning)
     for option in [*given.conditions, *(["airframe"] if meaning.airframe else [])]:
         raise CodegenError(f"--{option} is for the quadrotor in its flight layer, and this is {recipe.name}")
@@ -76,10 +78,13 @@ def scenario_for(policy: Policy, given: Trial, meaning: Meaning, needs_target: b
 
 def _episodes(policy: Policy, recipe: Recipe, given: Trial, needs_target: bool) -> Scenario:
     count = given.episodes or (_GYMNASIUM_EPISODES if recipe.kind is Environment else _EPISODES)
+    facts = {"observation": observation_string(policy), "control_hz": policy.control_hz}
+    facts["action"] = action_string(policy) if drives_rotors(policy) else None
+    known = {name: fact for name, fact in facts.items() if fact and issubclass(recipe.kind, Quadrotor)}
 
     @contextmanager
     def episodes() -> Iterator[Environment]:
-        with started(recipe, environments=count, seed=given.seed) as environment:
+        with started(recipe, environments=count, seed=given.seed, **known) as environment:
             require_fit(policy, environment)
             if environment.errors() is None and needs_target:
                 raise CodegenError(

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +77,9 @@ def test_the_gates_example_trains_and_leaves_its_own_values_to_the_firmware(tmp_
     runpy.run_path(ROOT / "examples" / "gates.py")["main"](tmp_path, steps=2000)
     assert "#define POLICY_USER_DIM 6" in (tmp_path / "firmware" / "policy_flight.h").read_text()
     assert "#error" in (tmp_path / "firmware" / "policy_user.h").read_text()
+    shutil.copy(ROOT / "examples" / "gates.py", tmp_path)
+    done = codegen_command("evaluate", "checkpoint.h5", "--env=gates:Gates", "--episodes=4", cwd=tmp_path)
+    assert done.returncode == 0 and "Return" in done.stdout, done.stderr
 
 
 def test_the_rounded_weights_are_what_is_flown(tmp_path):

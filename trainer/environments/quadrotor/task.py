@@ -120,7 +120,7 @@ class Quadrotor(Environment):
 
     def user(self, state: State) -> Array:
         """What the firmware will write to `flight.user`, for `User(n)`: [n, environments]."""
-        raise CodegenError("User(n) needs a subclass of Quadrotor whose method user(state) gives those values")
+        raise CodegenError("User(n) needs a subclass of Quadrotor whose user(state) gives those values")
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state.all, self.starts(), where=which)
