@@ -35,7 +35,8 @@ class Processing:
         if self.normalizer is not None and self.normalizer != "none":
             with at(self.normalizer):
                 before = read_normalizer(Path(self.normalizer), policy.input_size)
-            if before and not self.normalises_twice and _repeats(policy, before.standardize):
+            may_follow = self.normalises_twice or source.lost_normaliser
+            if before and not may_follow and _repeats(policy, before.standardize):
                 raise Undecided(
                     "it has a normaliser already, and would normalise twice; leave `normalizer` out,"
                     " or prove that both are meant with an `example` that holds actions",

@@ -116,6 +116,11 @@ def test_a_discrete_action_is_its_index(name):
     assert len(np.unique(recorded["actions"])) > 1
 
 
+def test_a_batch_norm_at_the_input_does_not_stand_for_vec_normalize():
+    policy = codegen.load(SB3 / "crossq.zip", normalizer=SB3 / "sac.pkl")
+    assert policy.normaliser.mean[0] == pytest.approx(101325, abs=20)
+
+
 def test_a_model_that_only_received_its_weights_may_have_lost_a_normaliser():
     with pytest.raises(CodegenError, match="does not record whether"):
         codegen.load(SB3 / "ppo_vn_set_parameters.zip")

@@ -140,8 +140,9 @@ def test_a_state_that_is_not_fed_back_as_it_is_is_refused(tmp_path, new):
         codegen.load(path, **RAW)
 
 
-def test_sampling_noise_is_zero_whatever_scales_it(tmp_path):
-    sampled = b"return torch.add(_5, torch.mul(torch.exp(_5), torch.randn_like(_5)))"
+@pytest.mark.parametrize("noise", ["randn_like(_5)", "normal(torch.zeros([1, 3]), torch.ones([1, 3]))"])
+def test_sampling_noise_is_zero_whatever_scales_it(tmp_path, noise):
+    sampled = f"return torch.add(_5, torch.mul(torch.exp(_5), torch.{noise}))".encode()
     path = rewritten(tmp_path, "torchscript_lstm.pt", "__torch__.py", b"return _5", sampled)
     assert codegen.load(path, example=TORCH / "torchscript_lstm.npz").sampled
     assert not codegen.load(TORCH / "torchscript_lstm.pt", **RAW).sampled

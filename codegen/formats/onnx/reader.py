@@ -45,5 +45,7 @@ def _signal(trace: Trace, name: str) -> Signal:
     flow = trace.value(name)
     with at(f"the output {quoted(name)}"):
         if not isinstance(flow, Flow):
-            raise CodegenError("it is a constant")
+            raise CodegenError(
+                "it is the same for every observation, as a log-std is; choose another with `output`"
+            )
         return trace.interpreter.whole(flow)

@@ -267,7 +267,8 @@ class Interpreter:
         meets_noise = len(others) < len(arguments[:2])
         if name == "broadcast_tensors":  # of a mean and its spread, which broadcast where they meet anyway
             return arguments[0]
-        if name in ("randn", "randn_like") or (name == "normal_" and arguments[1:2] in ([], [0])):
+        mean = {"normal": arguments[:1], "normal_": arguments[1:2], "randn": [], "randn_like": []}.get(name)
+        if mean is not None and not any(np.any(each) for each in mean):
             return _NOISE
         if name == "normal" or (meets_noise and name == "add" and others):
             self.sampled = True
