@@ -71,13 +71,7 @@ def _own_group(root: Group) -> Group:
         version = whole_number(own.attribute("version"), "version")
         if not 1 <= version <= GRAPH_VERSION:
             raise CodegenError(f"it has version {version}; this release reads 1 to {GRAPH_VERSION}; upgrade")
-        if unknown := own.children.keys() - {
-            *OWN_LAYERS,
-            "actor",
-            "example_output",
-            "observations",
-            "airframe",
-        }:
+        if unknown := own.children.keys() - _OWN_CHILDREN:
             raise CodegenError(f"{quoted(min(unknown))} is unknown, and may change the actions")
     return own
 
