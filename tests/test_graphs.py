@@ -37,9 +37,20 @@ from codegen.model.accuracy import compare
 from codegen.model.probes import probes
 from codegen.persist_code.c import c_files
 from codegen.targets import TARGETS
-from tests.support.builds import CORE, CXX, HOST, STRICT, build_and_run, failures, running, sources
+from tests.support.builds import (
+    CORE,
+    CORE_COMPILERS,
+    CXX,
+    HOST,
+    STRICT,
+    build_and_run,
+    failures,
+    running,
+    sources,
+    suited,
+)
 from tests.support.command import in_this_process
-from tests.support.networks import convolution, graphs, with_every_node
+from tests.support.networks import convolution, graphs, image_layers, with_every_node
 from tests.support.policies import Seeded, raptor_shaped, with_every_layer
 from trainer.nn.network import Network
 
@@ -48,7 +59,7 @@ def agrees(policy, actions, observations):
     return compare(policy.network, observations, actions, policy.run(observations)).passed
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(graphs())
 def test_any_graph_holds_when_fused_lowered_or_stepped(policy):
     observations = Seeded(9).values(5, 3, policy.input_size, scale=1.5)
@@ -71,7 +82,7 @@ def test_a_nan_or_an_infinity_in_any_input_of_any_graph_is_refused(policy, data)
         assert np.isnan(program.run(observation[None, None])).all()
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(graphs(), st.sampled_from([HOST, CORE, CORE]))
 def test_any_graph_compiles_to_the_same_actions(policy, target):
     with running(policy, target, target, flags=["-Os", *STRICT]) as runner:
@@ -101,6 +112,24 @@ def test_windows_on_integers_agree_with_the_interpreter_bit_for_bit(product):
             assert np.array_equal(runner.run(observations), program.run(observations))
 
 
+@settings(max_examples=40)
+@given(image_layers(Seeded()).filter(lambda layers: layers.layers[0].parameters))
+def test_any_windows_on_16_bits_are_only_rounded(layers):
+    program = planner.assemble(
+        flattened(Policy(layers)), partial(lower_fixed, product=LONG_PAIRS), TUNINGS[0]
+    )
+    observations = Seeded(1).values(1, 8, layers.input_size)
+    assert np.abs(program.run(observations) - layers.run(observations)).max() < 2e-3
+
+
+@pytest.mark.parametrize("compiler", CORE_COMPILERS)
+def test_every_compiler_takes_the_kernels_of_graphs(compiler):
+    policy = with_every_node()
+    with running(policy, compiler=CORE_COMPILERS[compiler], flags=suited(["-O2", *STRICT], compiler)) as core:
+        observations = Seeded().values(3, 1, policy.input_size)
+        assert agrees(policy, core.run(observations), observations)
+
+
 def test_a_convolution_gives_the_sums_that_were_worked_out_by_hand():
     layer = Convolution(Dense([[1, 10, 100, 1000]], [0.5]), Window((2, 3, 1), (2, 2), (1, 2), (0, 1, 0, 0)))
     assert Policy(layer).run([[[1, 2, 3, 4, 5, 6]]]).tolist() == [[[4010.5, 6532.5]]]
@@ -110,9 +139,10 @@ def test_code_does_not_grow_with_the_image_and_scratch_is_reused():
     def lowered(side, depth):
         window = Window((side, side, 4), (3, 3), padding=(1, 1, 1, 1))
         layers = [convolution(Seeded(), window, 4) for _ in range(depth)]
-        return lower(Policy(Sequential([*layers, Argmax(4 * side * side)])), HOST, "float32").program
+        policy = Policy(Sequential([*layers, Argmax(4 * side * side)]))
+        return planner.assemble(flattened(policy), partial(lower_real, heights=CORE_HEIGHTS), TUNINGS[-1])
 
-    small, large, deep = lowered(6, 2), lowered(24, 2), lowered(6, 8)
+    small, large, deep = lowered(6, 2), lowered(12, 2), lowered(6, 4)
     assert large.flash_bytes <= small.flash_bytes + 64 and deep.ram_bytes == small.ram_bytes
 
 

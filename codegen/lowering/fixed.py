@@ -22,11 +22,11 @@ from codegen.lowering.fixed_ops import (
 )
 from codegen.lowering.floats import lower_on_floats
 from codegen.lowering.ops import Array, Guard, Op, Repeat
-from codegen.lowering.products import FULL, WORDS, Product
+from codegen.lowering.products import FULL, OVERLAPPING_BYTES, WORDS, Product
 from codegen.lowering.registers import dense_parking
 from codegen.lowering.scales import Scale, counted, input_weights, integers
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
-from codegen.lowering.windows import Pooling, in_pairs, on_each_window, pooled
+from codegen.lowering.windows import Pooling, doubled, in_pairs, on_each_window, padding, pooled
 from codegen.model import GRU, Activation, Convolution, Dense, Layer, Pool, Rescale, Window
 from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
@@ -34,6 +34,7 @@ from codegen.model.rewrites import Step, fused
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
 _PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
+_WORTH_OF_REPEATED_CODE = 8  # the same for any number of windows, so that code does not grow with it
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
@@ -122,7 +123,7 @@ class _Matrices:
         followers = iter(matrices)
         for label, layer in steps:
             if isinstance(layer, Pool):
-                self.ops.append(pooled(label, layer, "fixed", self.tuning))
+                self._pool(label, layer)
                 continue
             matrix, following = _matrix(layer), next(followers, None)
             assert matrix
@@ -144,19 +145,30 @@ class _Matrices:
             ),
         ]
 
+    @property
+    def last(self) -> Op:
+        """The latest call, which may lie in a loop."""
+        return self.ops[-1].ops[-1] if isinstance(self.ops[-1], Repeat) else self.ops[-1]
+
+    @last.setter
+    def last(self, op: Op) -> None:
+        before = self.ops[-1]
+        self.ops[-1] = Repeat(before.axes, (*before.ops[:-1], op)) if isinstance(before, Repeat) else op
+
+    def _pool(self, label: str, layer: Pool) -> None:
+        last, takes_relu = self.last, False
+        if layer.operation == "max" and isinstance(last, FixedDense) and last.relu:
+            self.last, takes_relu = replace(last, relu=False), True
+        self.ops.append(pooled(label, layer, "fixed", self.tuning, takes_relu))
+
     def _normalise(self, layer: Layer, scale: Scale, size: int) -> Scale:
-        before = self.ops.pop()
-        *others, last = before.ops if isinstance(before, Repeat) else [before]
-        assert isinstance(last, FixedDense | Pooling)
-        last = replace(last, measures=True)
+        assert isinstance(self.last, FixedDense | Pooling)
+        self.last, label = replace(self.last, measures=True), self.last.label
         most = Narrow.furthest if self.product.is_narrow else 64
         headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
-        self.ops += [
-            Repeat(before.axes, (*others, last)) if isinstance(before, Repeat) else last,
-            ShiftLeft(
-                label=last.label, size=size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom
-            ),
-        ]
+        self.ops.append(
+            ShiftLeft(label=label, size=size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom)
+        )
         return Scale.full(scale.unit / 2.0**headroom, signed=bool(scale.low.any()))
 
     def _narrow(self, label: str, size: int, gain: float) -> Narrow:
@@ -166,7 +178,7 @@ class _Matrices:
         if not self.product.is_narrow:
             return
         before = self.ops[-1]
-        narrow = self._narrow((before.ops[-1] if isinstance(before, Repeat) else before).label, size, gain)
+        narrow = self._narrow(self.last.label, size, gain)
         if isinstance(before, ShiftLeft):
             self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
         elif isinstance(before, FixedDense) and self.tuning.family.has_assembly and size % 2 == 0:
@@ -180,11 +192,17 @@ class _Matrices:
             self.ops.append(dense)
             return
         each: list[Op] = [dense]
-        if self.product.is_narrow and window.channels % 2:  # then a window may start in the middle of a word
-            each = [self._narrow(dense.label, dense.inputs, gain), dense]
-        elif self.product.is_narrow:
-            self._scale_input(gain, math.prod(window.image))
-            window = in_pairs(window)
+        if self.product.is_narrow:
+            if not in_pairs(window) and in_pairs(
+                padded := Window(window.padded, window.kernel, window.stride)
+            ):
+                self.ops += padding(dense.label, window, "fixed", self.tuning)
+                window = padded
+            if paired := in_pairs(window):
+                self._scale_input(gain, math.prod(window.image))
+                window = paired
+            else:
+                each = [self._narrow(dense.label, dense.inputs, gain), dense]
         self.ops += on_each_window(window, each, "fixed", self.tuning)
 
     def _curve(self, activation: Activation, alpha: float | None = None) -> Curve:
@@ -198,12 +216,16 @@ class _Matrices:
         heights: tuple[int, ...],
         row_bytes: int = 12,
         parked: tuple[str, ...] = (),
+        is_repeated: bool = False,
     ) -> Tiling:
         arithmetic = self.product.arithmetic._replace(row_bytes=row_bytes)
         columns = tuple(map(self.product.columns, inputs))
         if not self.tuning.family.has_assembly and _PLAIN_C_HEIGHT in heights:
             heights = (_PLAIN_C_HEIGHT,)
-        return plan_tiling(rows, columns, heights, arithmetic, self.tuning, len(parked))
+        price = self.tuning.byte_price / (_WORTH_OF_REPEATED_CODE if is_repeated else 1)
+        return plan_tiling(
+            rows, columns, heights, arithmetic, self.tuning._replace(byte_price=price), len(parked)
+        )
 
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:
         return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
@@ -232,20 +254,24 @@ class _Matrices:
         heights = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS
         parked = dense_parking(bool(curve), curve is not None and curve.odd)
         exact = counted(weights / gain * 2.0**product.dropped, sum_unit[:, None])
+        # Overlapping bytes cannot hold an exact zero.
+        may_double = product.is_narrow and product is not OVERLAPPING_BYTES
+        if window and may_double and not in_pairs(window):
+            window, exact = doubled(window, exact) or (window, exact)
         dense = FixedDense(
             label=label,
-            size=size,
+            size=len(exact),
             product=product,
             weights=product.rounded(exact),
             exact_weights=exact,
-            biases=integers(biases, sum_unit),
+            biases=np.resize(integers(biases, sum_unit), len(exact)),
             shifted=scale.shifted,
             relu=layer.activation is Activation.RELU,
             leak=leak,
             curve=curve,
             exponent=exponent,
-            tiling=self._tiling(size, (layer.input_size,), heights, row_bytes, parked),
-            gains=gains,
+            tiling=self._tiling(len(exact), exact.shape[1:], heights, row_bytes, parked, window is not None),
+            gains=None if gains is None else np.resize(gains, len(exact)),
         )
         self._multiply(dense, gain, window)
         if curve and curve.odd:

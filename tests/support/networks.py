@@ -56,7 +56,7 @@ def with_every_node(discrete=False):
 
 
 @st.composite
-def _image_layers(draw, seeded):
+def image_layers(draw, seeded):
     shape, layers = (draw(st.integers(1, 5)), draw(st.integers(1, 6)), draw(st.integers(1, 4))), []
     for _ in range(draw(st.integers(1, 3))):
         kernel, stride = ([draw(st.integers(1, min(n, most))) for n in shape[:2]] for most in (3, 2))
@@ -85,7 +85,7 @@ def graphs(draw):
         inputs = [x, *draw(st.lists(st.sampled_from(values), max_size=2))]
         size, other = sum(value.size for value in inputs), draw(st.sampled_from(values))
         if kind == "image":
-            layers = draw(_image_layers(seeded))
+            layers = draw(image_layers(seeded))
             values.append(add(layers, of_size(x, layers.input_size)))
         elif kind == "combine":
             operation = draw(st.sampled_from(["sum", "difference", "product"]))

@@ -19,7 +19,7 @@ _SHAPE_VALUES = 64  # a tensor that describes a shape is no larger
 class Operation:
     def __init__(self, node: NodeProto, opset: int) -> None:
         # The evaluator's older BatchNormalization uses the batch's own statistics, unlike the specification.
-        self.node, self._opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
+        self.node, self.opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
         self._evaluator: ReferenceEvaluator | None = None
 
     def output_shapes(self, arguments: Sequence[Array | None]) -> list[tuple[int, ...]]:
@@ -33,8 +33,8 @@ class Operation:
         }
         data = {name: numpy_helper.from_array(a) for name, a in given.items() if a.size <= _SHAPE_VALUES}
         try:
-            schema = onnx.defs.get_schema(self.node.op_type, self._opset)
-            opsets = [helper.make_opsetid("", self._opset)]
+            schema = onnx.defs.get_schema(self.node.op_type, self.opset)
+            opsets = [helper.makeopsetid("", self.opset)]
             inferred = onnx.shape_inference.infer_node_outputs(schema, self.node, types, data, None, opsets)
             tensors = [inferred[name].tensor_type for name in self.node.output if name]
         except Exception as error:  # ONNX has no one class for its errors
@@ -55,7 +55,7 @@ class Operation:
             node, arguments = _padded_apart(node, *arguments)
         try:
             if self._evaluator is None:  # for a bare node, it would assume the newest opset
-                self._evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self._opset})
+                self._evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self.opset})
             with np.errstate(all="ignore"):
                 feeds = dict(zip(self.node.input, arguments, strict=True))
                 results = self._evaluator.run([name for name in self.node.output if name], feeds)

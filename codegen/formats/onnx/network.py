@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from codegen import limits
 from codegen.errors import CodegenError
 from codegen.formats.onnx.file import Array
 from codegen.formats.onnx.signals import Signal
@@ -25,6 +26,7 @@ from codegen.model import (
     Value,
 )
 
+_NODES_IN_A_LAYER = 8  # before fusing
 _LONGEST_FORMULA = 32  # nodes
 _WRITTEN_OUT = (
     Activation.SILU,
@@ -43,6 +45,9 @@ def needed(action: Signal, following: dict[Signal, Signal]) -> dict[Signal, _Rec
     pending = [action]
     while pending:
         if (signal := pending.pop()) not in recipes:
+            limits.require(
+                len(recipes), _NODES_IN_A_LAYER * limits.LAYERS, "nodes that the action depends on"
+            )
             recipes[signal] = _recipe(signal)
             pending += [following[signal]] if signal in following else recipes[signal][1]
     return dict(sorted(recipes.items(), key=lambda item: item[0].number))

@@ -100,6 +100,11 @@ class SymbolicInterpreter:
             raise CodegenError("only its first output is supported; export the model in eval mode")
         if operator in REDUCTIONS:
             return [self._reduced(operator, given, flow, constants, shapes[0])]
+        is_last = given.get("axis", 1) in (-1, flow.ids.ndim - 1)
+        if operator.endswith("Softmax") and operation.opset < 13 and not is_last:
+            raise CodegenError(
+                "before opset 13 it joins axes, which is not supported; export with a later one"
+            )
         if operator in ALONG_AN_AXIS:
             return [self._along_an_axis(operator, given, flow, constants, shapes[0])]
         match operator:
