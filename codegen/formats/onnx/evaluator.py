@@ -34,7 +34,7 @@ class Operation:
         data = {name: numpy_helper.from_array(a) for name, a in given.items() if a.size <= _SHAPE_VALUES}
         try:
             schema = onnx.defs.get_schema(self.node.op_type, self.opset)
-            opsets = [helper.makeopsetid("", self.opset)]
+            opsets = [helper.make_opsetid("", self.opset)]
             inferred = onnx.shape_inference.infer_node_outputs(schema, self.node, types, data, None, opsets)
             tensors = [inferred[name].tensor_type for name in self.node.output if name]
         except Exception as error:  # ONNX has no one class for its errors
