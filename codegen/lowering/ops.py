@@ -1,7 +1,7 @@
 """What every kernel call has in common, and the elementwise calls on floats."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -237,13 +237,13 @@ class Words:
         return np.split(taken.reshape(count, -1), np.cumsum(sizes[:-1], dtype=int), axis=1)
 
 
-def accumulate(start: Array, weights: Array, x: Array, multiply: Callable[[Array, Array], Array]) -> Array:
+def accumulate(start: Array, weights: Array, x: Array) -> Array:
     """start + weights @ x, one product after the other, as the kernels add them."""
     rows = x.reshape(-1, x.shape[-1], 1)
     sums = np.broadcast_to(start, (*x.shape[:-1], len(weights))).reshape(len(rows), -1).copy()
     batch, columns = max(1, 2**16 // weights.size), np.ascontiguousarray(weights.T)
     for first in range(0, len(rows), batch):
-        products = multiply(columns, rows[first : first + batch])
+        products = columns * rows[first : first + batch]
         products[:, 0] += sums[first : first + batch]
         sums[first : first + batch] = products.sum(axis=1)
     return sums.reshape(*x.shape[:-1], -1)

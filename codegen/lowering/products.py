@@ -5,8 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from codegen.lowering.curves import multiply_high
-from codegen.lowering.ops import Array, accumulate
+from codegen.lowering.ops import Array
 from codegen.lowering.schedules import Arithmetic, Cost
 from codegen.lowering.tiling import Tiling
 from codegen.model.arrays import Floats
@@ -71,7 +70,7 @@ class Product:
 
     def add(self, start: Array, weights: Array, x: Array) -> Array:
         if not self.is_narrow:
-            return accumulate(start, weights, x, multiply_high)
+            return start + sum_of_high_products(weights, x)
         exact = x.astype(np.float64) @ weights.T  # float64 holds every such sum
         sums: Array = start + np.floor(exact / 2.0**self.dropped).astype(np.int64)
         return sums
@@ -86,6 +85,23 @@ class Product:
             tiles = np.ascontiguousarray(parts, f"<i{self.weight_bits // 8}").reshape(*parts.shape[:3], -1)
             tiles = tiles.view("<i4")[..., 0].astype(np.int64)
         return (tiles if by_rows else tiles.transpose(0, 2, 1)).reshape(len(tiles), -1)
+
+
+def sum_of_high_products(weights: Array, x: Array) -> Array:
+    """weights @ x / 2^32 with each product rounded, as SMMLAR does it.
+
+    Rounding takes off a product's lower 32 bits, read as signed. The result is whole, so below 65,536
+    inputs, floats for the products and the upper halves of what is taken off give it exactly.
+    """
+    columns, rows = np.ascontiguousarray(weights.T, np.int32), x.astype(np.int32)[..., None]
+    taken, batch = np.empty((len(x), len(weights))), max(1, 2**17 // weights.size)
+    for first in range(0, len(x), batch):
+        lower = columns * rows[first : first + batch]
+        lower >>= 16
+        taken[first : first + batch] = lower.sum(axis=1, dtype=np.int32)
+    exact = x.astype(np.float64) @ weights.T.astype(np.float64) / 2**32
+    sums: Array = np.rint(exact - (taken + len(columns) / 2) / 2**16).astype(np.int64)
+    return sums
 
 
 class Overlapping(Product):

@@ -69,7 +69,7 @@ class RealDense(Op):
         return replace(self, biases=rows[:, 0], weights=rows[:, 1:])
 
     def run(self, value: Floats) -> Floats:
-        sums = accumulate(self.biases, self.weights, value, np.multiply)
+        sums = accumulate(self.biases, self.weights, value)
         return sums + np.abs(sums) if self.relu else sums
 
 

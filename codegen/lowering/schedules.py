@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from codegen.lowering.registers import DATA, FREE_FLOATS, INPUTS, LOW, WEIGHTS, Registers, deal
 
+_RUN_COLUMNS = 12  # a multiple of every period
 _SHORT_REACH = 32  # the words that a two-byte load reaches from its pointer
 
 
@@ -94,18 +95,24 @@ class Schedule(ABC):
     @abstractmethod
     def steps(self, columns: int) -> Iterator[Step]: ...
 
-    def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
-        """The steps, as runs that are each repeated so many times."""
-        return [(1, list(self.steps(columns)))] if columns else []
+    def groups(self, columns: int) -> list[tuple[int, int]]:
+        """How many runs of steps there are, for how many columns each."""
+        return in_groups(columns, max(1, columns))
 
-    @cache  # noqa: B019
+    def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
+        return [(times, list(self.steps(size))) for times, size in self.groups(columns)]
+
     def cost(self, columns: int) -> Cost:
         cycles = code_bytes = 0
-        for times, steps in self.blocks(columns):
-            for before, step in pairwise([None, *steps]):
-                cost = self._cost(step, before)
-                cycles, code_bytes = cycles + times * cost.cycles, code_bytes + times * cost.code_bytes
+        for times, size in self.groups(columns):
+            cost = self._group_cost(size)
+            cycles, code_bytes = cycles + times * cost.cycles, code_bytes + times * cost.code_bytes
         return Cost(cycles, code_bytes)
+
+    @cache  # noqa: B019
+    def _group_cost(self, columns: int) -> Cost:
+        costs = [self._cost(step, before) for before, step in pairwise([None, *self.steps(columns)])]
+        return Cost(*map(sum, zip(*costs, strict=True)))
 
     @cached_property
     def registers(self) -> dict[str, Registers]:
@@ -163,8 +170,8 @@ class InBursts(Schedule):
             yield Burst(WEIGHTS, weights[: len(words)])
             yield self._multiply(words, weights, inputs)
 
-    def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
-        return [(times, list(self.steps(size))) for times, size in in_groups(columns, self.group)]
+    def groups(self, columns: int) -> list[tuple[int, int]]:
+        return in_groups(columns, self.group)
 
 
 @dataclass(frozen=True)
@@ -198,7 +205,10 @@ class InRuns(Schedule):
                     reached[pointer] = 0
             yield Multiply(tuple(terms))
 
-    @property
+    def groups(self, columns: int) -> list[tuple[int, int]]:
+        return in_groups(columns, _RUN_COLUMNS)
+
+    @cached_property
     def period(self) -> int:
         """The columns after which the runs repeat."""
         return min(range(1, 5), key=lambda n: sum(isinstance(s, Multiply) for s in self.steps(n)) / n)

@@ -26,6 +26,7 @@ _TILE_CYCLES, _TILE_BYTES = 14, 36
 _LONG_SUM_BYTES = 16
 _LONGEST_TURN = 64  # values
 _LEAST_HIGH_WORDS = 12  # a shorter loop does not earn back the saving of high registers
+_RUN_HEIGHTS = range(4, 9)
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
 _CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
@@ -72,6 +73,8 @@ def plan_walk(count: int, group: int, each: Callable[[int], Cost], byte_price: f
     for unrolled in range(group, min(count // 2, _LONGEST_TURN) + 1, group):
         loops, straight = divmod(count, unrolled)
         head, body = each(straight), each(unrolled)
+        if walks[1:] and body.code_bytes > room:
+            break
         cycles = head.cycles + loops * (body.cycles + _LOOP_CYCLES)
         cost = Cost(cycles, head.code_bytes + body.code_bytes + _LOOP_BYTES)
         walks.append(Walk(group, straight, unrolled, loops, cost))
@@ -191,7 +194,7 @@ def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmeti
         return walking(Interleaved(arithmetic, rows), 1)
     groups = range(2, min(arithmetic.free_registers(rows) - 1, 7))
     tiles = [walking(InBursts(arithmetic, rows, group), group) for group in groups]
-    if tuning.family is Family.DSP and arithmetic is not FLOAT_ARITHMETIC:
+    if tuning.family is Family.DSP and arithmetic is not FLOAT_ARITHMETIC and rows in _RUN_HEIGHTS:
         runs = InRuns(arithmetic, rows)
         tiles.append(walking(runs, runs.period))
     return min(tiles, key=lambda tile: _price(tile, tuning.byte_price))

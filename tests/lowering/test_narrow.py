@@ -215,3 +215,12 @@ def test_a_sampled_error_near_the_default_tolerance_is_refused():
 def test_a_tolerance_must_be_positive(tolerance):
     with pytest.raises(CodegenError, match="positive number"):
         lower(raptor(), CORE, "int16", tolerance)
+
+
+@pytest.mark.parametrize("inputs", [1, 7, 20_000])
+def test_the_twin_rounds_each_long_product_as_integers_do(inputs):
+    rng = np.random.default_rng(inputs)
+    weights, x = (rng.integers(-(2**31), 2**31, (rows, inputs)) for rows in (3, 4))
+    weights[0], x[0], x[1] = 2**16, 2**15, 2**15 - 1  # ties, and just under them
+    expected = (x[:, None] * weights + 2**31 >> 32).sum(axis=2)
+    assert np.array_equal(WORDS.add(np.zeros(3, np.int64), weights, x), expected)
