@@ -24,6 +24,8 @@ from codegen.targets import Family, Target
 
 _SOFT_FLOAT_BYTES = 1200
 _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
+# An RP2350 waits for each byte of code, and at float32 smaller weights do not make up for that.
+_LEAST_PRICES = {Family.BURSTS: 1.0}
 
 
 class _Kernels(NamedTuple):
@@ -81,7 +83,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
         if precision == Precision.FLOAT32:
             for kernels in _for_float32(family, flat):
-                program = _within_flash(policy, flat, kernels.lower, family)
+                program = _within_flash(policy, flat, kernels.lower, family, _LEAST_PRICES.get(family, 0))
                 if judge(program, kernels.is_fallback) <= kernels.share:
                     return passing[-1]
         else:
@@ -121,11 +123,13 @@ def _floats_are_faster(flat: Graph) -> bool:
     return len(plain) == len(matrices) and saved < 0
 
 
-def _within_flash(policy: Policy, flat: Graph, lower_steps: Lower, family: Family) -> Program:
+def _within_flash(
+    policy: Policy, flat: Graph, lower_steps: Lower, family: Family, least_price: float = 0
+) -> Program:
     """The most unrolled code, and the fastest tables, that fit in 1.2 times the weights plus 4 KB."""
     room = 4096 - _SOFT_FLOAT_BYTES * family.lacks_fpu
     tunings = (
-        Tuning(price if family.has_assembly else _SMALLEST_CODE, degree, family)
+        Tuning(max(price, least_price) if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, _ in TUNINGS
     )
     for tuning in dict.fromkeys(tunings):
