@@ -15,7 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from codegen import limits
 from codegen.errors import CodegenError
+from codegen.formats import windows
 from codegen.formats.activations import activation_layers
+from codegen.formats.windows import Attributes, Shape
 from codegen.model import (
     Clip,
     Combine,
@@ -143,27 +145,36 @@ class Tracer:
         result[order] = self.apply(Combine(a.size, operation), a.ravel()[order], b.ravel()[order])
         return result.reshape(a.shape)
 
-    def convolve(self, image: Tensor, weights: Tensor, biases: Tensor | None, **window: Any) -> Tensor:
-        """The image is [height, width, channels], and the weights are [outputs, rows, columns, channels]."""
-        if weights.ndim != 4 or image.shape[2:] != weights.shape[3:]:
-            raise ShapeError(f"a kernel of {list(weights.shape)} does not fit {list(image.shape)}")
-        sliding = _window(image, kernel=weights.shape[1:3], **window)
-        offsets = np.zeros(len(weights), np.float32) if biases is None else biases
-        layer = Convolution(Dense(weights.reshape(len(weights), -1), offsets), sliding)
-        return self.apply(layer, image).reshape(*sliding.counts, -1)
+    def convolve(
+        self, x: Tensor, result: Shape, given: Attributes, weights: Tensor, biases: Tensor | None
+    ) -> Tensor:
+        """Shapes and attributes are as in `windows`."""
+        arrays = constant(weights), None if biases is None else constant(biases)
+        return self._slide(x, result, lambda: windows.convolution(given, x.shape, result, *arrays))
 
-    def pool(self, operation: str, image: Tensor, **window: Any) -> Tensor:
-        sliding = _window(image, **window)
-        return self.apply(Pool(operation, sliding), image).reshape(*sliding.counts, -1)
+    def pool(self, x: Tensor, result: Shape, given: Attributes, operator: str) -> Tensor:
+        return self._slide(x, result, lambda: windows.pool(operator, given, x.shape, result))
 
     def reduce(self, operation: str, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
         """The mean or the max."""
         axes = sorted(range(x.ndim)[axis] for axis in axes)
         moved = np.moveaxis(x, axes, range(len(axes)))
         count = math.prod(moved.shape[: len(axes)])
-        pooled = self.pool(operation, moved.reshape(1, count, -1), kernel=(1, count))
+        pooled = self.apply(Pool(operation, Window((1, count, x.size // count), (1, count))), moved)
         result = pooled.reshape(moved.shape[len(axes) :])
         return np.expand_dims(result, tuple(axes)) if keep else result
+
+    def _slide(self, x: Tensor, result: Shape, build: Callable[[], Layer]) -> Tensor:
+        if x.ndim not in (3, 4) or len(x) != 1:
+            raise ShapeError(f"it takes one image or one sequence, but is given {list(x.shape)}")
+        try:
+            layer = build()
+        except CodegenError as error:
+            raise ShapeError(str(error)) from None
+        values = np.moveaxis(x, 1, -1)
+        for leaf, _ in layer.leaves():
+            values = self.apply(leaf, values)
+        return np.moveaxis(values.reshape(1, *result[2:], result[1]), -1, 1)
 
     def _owners(self, ids: Tensor) -> Tensor:
         return np.searchsorted(self._starts, ids, side="right") - 1
@@ -204,10 +215,3 @@ def broadcast(*tensors: ArrayLike) -> tuple[Tensor, ...]:
         raise ShapeError(f"the shapes {[list(np.shape(x)) for x in tensors]} do not fit") from None
     limits.require(spread[0].size, limits.PARAMETERS, "values in one tensor")
     return spread
-
-
-def _window(image: Tensor, **window: Any) -> Window:
-    try:
-        return Window(image.shape, **window)
-    except CodegenError as error:
-        raise ShapeError(str(error)) from None

@@ -19,6 +19,7 @@ SCRIPTS = {
         ["torchscript_sequential", "torchscript_lstm", "estimator", "script_cells", "traced_senses"], RAW
     ),
     **{name: {} for name in ("torchscript_normalised", "torchscript_traced", "rsl_rl_gru_exported")},
+    "traced_windows": RAW,
     "script_residual": RAW | {"output": "0"},
 }
 WEIGHTS = {

@@ -9,7 +9,8 @@ from onnx import TensorProto
 
 from codegen import limits
 from codegen.errors import CodegenError, quoted
-from codegen.formats.onnx import operators, windows
+from codegen.formats import windows
+from codegen.formats.onnx import operators
 from codegen.formats.onnx.evaluator import Operation
 from codegen.formats.onnx.file import CUTS, MOVES, RECURRENT, Array, described
 from codegen.formats.onnx.operators import Attributes

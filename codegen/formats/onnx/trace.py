@@ -24,7 +24,7 @@ from codegen.formats.onnx.file import (
 from codegen.formats.onnx.operators import ELEMENTWISE
 from codegen.formats.onnx.signals import Flow
 from codegen.formats.onnx.symbolic import ALONG_AN_AXIS, REDUCTIONS, SymbolicInterpreter
-from codegen.formats.onnx.windows import POOLS
+from codegen.formats.windows import POOLS
 
 Value = Array | Flow | CodegenError  # a refusal only counts if the action depends on it
 

@@ -2,7 +2,6 @@
 
 import math
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from codegen.errors import CodegenError, at, quoted
 from codegen.formats.fusion import fused_policy
 from codegen.formats.source import Source, Undecided, exported
 from codegen.formats.tracing import Tensor, Tracer, constant
+from codegen.formats.windows import Attributes
 from codegen.model import Activate, Activation, Argmax, L2Norm, Policy, Softmax
 
 
@@ -177,16 +177,21 @@ class _Model:
                 return tracer.apply(Argmax(x.size), x)
             case "MEAN" | "REDUCE_MAX":
                 return tracer.reduce("mean" if name == "MEAN" else "max", x, constant(second).ravel(), False)
-            case "CONV_2D" if options.get("DilationHFactor") == options.get("DilationWFactor") == 1:
-                window = _window(options, x, second.shape[1:3], shape)
-                return tracer.convolve(
-                    x[0], constant(second), None if third is None else constant(third), **window
-                )
-            case "MAX_POOL_2D" | "AVERAGE_POOL_2D":
-                kernel = options.get("FilterHeight"), options.get("FilterWidth")
-                window = _window(options, x, kernel, shape)
-                return tracer.pool("max" if name == "MAX_POOL_2D" else "mean", x[0], kernel=kernel, **window)
+            case "CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
+                return np.moveaxis(self._slide(name, options, arguments, shape), 1, -1)
         raise CodegenError("this operator, or this use of it, is not supported")
+
+    def _slide(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
+        """With channels first. Padding is what the result's shape needs, and none for a valid window."""
+        x, result = np.moveaxis(arguments[0], -1, 1), (1, shape[3], *shape[1:3])
+        given: Attributes = {"auto_pad": b"SAME_UPPER", "strides": [options.get(f"Stride{a}") for a in "HW"]}
+        if name != "CONV_2D":
+            given["kernel_shape"] = [options.get("FilterHeight"), options.get("FilterWidth")]
+            return self._tracer.pool(x, result, given, "MaxPool" if name == "MAX_POOL_2D" else "AveragePool")
+        given["dilations"] = [options.get(f"Dilation{axis}Factor") for axis in "HW"]
+        return self._tracer.convolve(
+            x, result, given, np.moveaxis(arguments[1], -1, 1), [*arguments, None][2]
+        )
 
     def _activate(self, name: str, x: Tensor) -> Tensor:
         return (
@@ -217,16 +222,6 @@ def _indices(table: Any, name: str) -> list[int]:
     count = getattr(table, f"{name}Length")()
     limits.require(count, limits.LAYERS, f"{name.lower()} of one entry")
     return [getattr(table, name)(index) for index in range(count)]
-
-
-def _window(options: _Options, x: Tensor, kernel: Sequence[int], shape: Sequence[int]) -> dict[str, Any]:
-    """Whatever the result's shape needs is padded, the odd pixel at the end."""
-    stride = options.get("StrideH"), options.get("StrideW")
-    totals = [max(0, (shape[1 + i] - 1) * stride[i] + kernel[i] - x.shape[1 + i]) for i in (0, 1)]
-    return {
-        "stride": stride,
-        "padding": [*(total // 2 for total in totals), *(-(-total // 2) for total in totals)],
-    }
 
 
 def _strided_slice(options: _Options, x: Tensor, starts: Tensor, ends: Tensor, steps: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from codegen import limits
 from codegen.errors import CodegenError
 from codegen.formats.torch.memory import Memory
 from codegen.formats.tracing import ShapeError, Tensor, Tracer, broadcast, constant, is_traced
+from codegen.formats.windows import Attributes
 from codegen.model import Activate, Activation, Argmax, L2Norm, LayerNorm, Rescale, Softmax
 
 _FLOAT_TYPES = (None, 6, 7)  # TorchScript's numbers for float32 and float64
@@ -364,40 +365,39 @@ class Operators:
         dilation: Sequence[int] = (1,),
         groups: int = 1,
     ) -> Tensor:
-        if groups != 1 or set(dilation) != {1}:
-            raise CodegenError("groups and dilation are not supported")
-        kernel = _channels_last(constant(weights))
+        given: Attributes = {"group": groups, "dilations": _each(dilation, x)}
         if isinstance(padding, str):
-            totals = [{"valid": 0, "same": size - 1}[padding] for size in kernel.shape[1:3]]
-            sides = [total // 2 for total in totals] + [total - total // 2 for total in totals]
-        else:
-            sides = 2 * _pair(padding, x, 0)
-        (image,) = _channels_last(x)
-        biases = None if biases is None else constant(biases)
-        return _like(
-            x, self._tracer.convolve(image, kernel, biases, stride=_pair(stride, x, 1), padding=sides)
+            given["auto_pad"], padding = b"SAME_UPPER" if padding == "same" else None, [0]
+        given |= {"strides": _each(stride, x), "pads": 2 * _each(padding, x)}
+        counts = (
+            x.shape[2:] if given.get("auto_pad") else _counts(x, weights.shape[2:], given, rounds_up=False)
         )
+        return self._tracer.convolve(x, (1, len(weights), *counts), given, weights, biases)
 
     def max_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
         padding, dilation, rounds_up = *rest, *([0], [1], False)[len(rest) :]
-        return self._pool("max", x, kernel, stride, any(padding) or set(dilation) != {1} or rounds_up)
+        if set(dilation) != {1}:
+            raise CodegenError("dilated pooling is not supported")
+        return self._pool("MaxPool", x, kernel, stride, padding, rounds_up)
 
     def avg_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
-        padding, rounds_up, _, divisor = *rest, *([0], False, True, None)[len(rest) :]
-        return self._pool("mean", x, kernel, stride, any(padding) or rounds_up or divisor)
+        padding, rounds_up, counts_padding, divisor = *rest, *([0], False, True, None)[len(rest) :]
+        if divisor is not None:
+            raise CodegenError("divisor_override is not supported")
+        return self._pool("AveragePool", x, kernel, stride, padding, rounds_up, counts_padding)
 
     def adaptive_avg_pool2d(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
-        kernel, rest = zip(*map(divmod, x.shape[2:], sizes, strict=True), strict=True)
-        return self._pool("mean", x, kernel, kernel, any(rest))
+        kernel, rest = zip(*map(divmod, x.shape[2:], _each(sizes, x), strict=True), strict=True)
+        if any(rest):
+            raise ShapeError("only pooling over windows of one size is supported")
+        return self.avg_pool2d(x, kernel)
 
-    def _pool(
-        self, operation: str, x: Tensor, kernel: Sequence[int], stride: Sequence[int], odd: Any
-    ) -> Tensor:
-        if odd:
-            raise CodegenError("only pooling over whole windows, without padding or dilation, is supported")
-        (image,) = _channels_last(x)
-        window = {"kernel": _pair(kernel, x, 1), "stride": _pair(stride or kernel, x, 1)}
-        return _like(x, self._tracer.pool(operation, image, **window))
+    def _pool(self, name: str, x: Tensor, kernel: Sequence[int], *settings: Any) -> Tensor:
+        stride, padding, rounds_up, *counts_padding = settings
+        given: Attributes = {"kernel_shape": _each(kernel, x), "strides": _each(stride or kernel, x)}
+        given |= {"pads": 2 * _each(padding, x), "count_include_pad": any(counts_padding)}
+        counts = _counts(x, given["kernel_shape"], given, rounds_up)
+        return self._tracer.pool(x, (1, x.shape[1], *counts), given, name)
 
     def _traced_convolution(self, *arguments: Any) -> Tensor:
         x, weights, biases, stride, padding, dilation, transposed, _, groups = arguments[:9]
@@ -422,16 +422,17 @@ def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
-def _channels_last(x: Tensor) -> Tensor:
-    """[n, channels, length] or [n, channels, height, width] to [n, height, width, channels]."""
-    if x.ndim not in (3, 4):
-        raise ShapeError(f"it takes an image or a sequence, but is given {list(x.shape)}")
-    return np.moveaxis(x if x.ndim == 4 else x[:, :, None], 1, -1)
+def _each(values: Sequence[int], x: Tensor) -> list[int]:
+    """One for each axis of an image or a sequence."""
+    return [values[0], values[-1]][: x.ndim - 2]
 
 
-def _like(x: Tensor, image: Tensor) -> Tensor:
-    return np.moveaxis(image, -1, 0)[None] if x.ndim == 4 else image.swapaxes(1, 2)
-
-
-def _pair(values: Sequence[int], x: Tensor, for_a_sequence: int) -> list[int]:
-    return [values[0] if x.ndim == 4 else for_a_sequence, values[-1]]
+def _counts(x: Tensor, kernel: Sequence[int], given: Attributes, rounds_up: bool) -> list[int]:
+    """Of windows along each axis. None may start in the padding at the end."""
+    counts = []
+    for axis, size in enumerate(x.shape[2:]):
+        step, padding, gap = given["strides"][axis], given["pads"][axis], given.get("dilations", [1, 1])[axis]
+        room = size + 2 * padding - gap * (kernel[axis] - 1) - 1
+        whole = room // step + 1
+        counts.append(whole + 1 if rounds_up and room % step and whole * step < size + padding else whole)
+    return counts

@@ -4,6 +4,7 @@ Needs torch, rsl-rl-lib, rl-games and skrl. Usage: python tests/data/imported/ma
 """
 
 import argparse
+import zipfile
 from pathlib import Path
 
 import gymnasium
@@ -105,11 +106,28 @@ def scripts():
     shapes = (1, 2, 4, 6), (1, 2, 6), (1, 3, 2)
     senses = scrambled(Senses())
     torch.jit.trace(senses, tuple(map(torch.zeros, shapes))).save(FOLDER / "traced_senses.pt")
-    record(
-        "traced_senses",
-        lambda x: senses(*map(torch.reshape, x.split([48, 12, 6], 1), shapes, strict=True)),
-        66,
+
+    def step(x):
+        return senses(
+            *(part.reshape(shape) for part, shape in zip(x.split([48, 12, 6], 1), shapes, strict=True))
+        )
+
+    record("traced_senses", step, 66)
+
+
+def windows():
+    eye = nn.Sequential(
+        nn.Unflatten(1, (2, 7, 6)),
+        nn.Conv2d(2, 4, (3, 2), dilation=(2, 1), groups=2, padding="same"),
+        nn.MaxPool2d(3, 2, padding=1, ceil_mode=True),
+        nn.AvgPool2d(3, 2, padding=1, ceil_mode=True),
+        nn.Flatten(2),
+        nn.AvgPool1d(2, padding=1, count_include_pad=False),
+        nn.Conv1d(4, 1, 2, stride=2, padding=1),
+        nn.Flatten(),
     )
+    torch.jit.trace(scrambled(eye), torch.zeros(1, 84)).save(FOLDER / "traced_windows.pt")
+    record("traced_windows", eye, 84)
 
 
 def rsl_rl():
@@ -174,9 +192,20 @@ def unknown():
     record("sequential", plain)
 
 
+def strip(path):
+    """TorchScript's debugging entries hold this machine's paths."""
+    with zipfile.ZipFile(path) as archive:
+        kept = {name: archive.read(name) for name in archive.namelist() if not name.endswith("debug_pkl")}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in kept.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     torch.manual_seed(0)
     with torch.no_grad():
-        for make in (scripts, rsl_rl, rl_games, skrl, unknown):
+        for make in (scripts, rsl_rl, rl_games, skrl, unknown, windows):
             make()
+    for path in FOLDER.glob("*.pt"):
+        strip(path)

@@ -1,15 +1,21 @@
-"""Convolutions and pooling as layers. ONNX's images have their channels first, and ours last."""
+"""Convolutions and pooling as layers, from shapes and attributes as ONNX states them.
+
+Its images have their channels first, and ours last.
+"""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codegen import limits
 from codegen.errors import CodegenError
-from codegen.formats.onnx.file import Array
-from codegen.formats.onnx.operators import Attributes
 from codegen.model import Convolution, Dense, Layer, Pool, Rescale, Select, Sequential, Window
 
 POOLS = {"MaxPool": "max", "GlobalMaxPool": "max", "AveragePool": "mean", "GlobalAveragePool": "mean"}
 
+Array = NDArray[Any]
+Attributes = dict[str, Any]
 Shape = tuple[int, ...]
 
 
