@@ -206,7 +206,7 @@ class Operators:
             "mm": self.matmul,
             "clip": self.clamp,
             "linalg_vector_norm": self.norm,
-            "conv1d": self.conv2d,
+            **dict.fromkeys(("conv1d", "_convolution_mode"), self.conv2d),
             "max_pool1d": self.max_pool2d,
             "avg_pool1d": self.avg_pool2d,
             "adaptive_avg_pool1d": self.adaptive_avg_pool2d,
