@@ -69,7 +69,8 @@ def line_chart(
 
 def _ticks(values: ArrayLike) -> list[float]:
     """Round numbers that span the values."""
-    low, high = (float(np.min(values)), float(np.max(values))) if np.size(values) else (0.0, 1.0)
+    numbers = np.asarray(values, float)
+    low, high = (float(numbers.min()), float(numbers.max())) if numbers.size else (0.0, 1.0)
     if high - low <= 1e-9 * abs(high):
         low, high = low - (abs(low) / 2 or 1), high + (abs(high) / 2 or 1)
     unit = 10 ** math.floor(math.log10((high - low) / 6))

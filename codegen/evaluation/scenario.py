@@ -47,7 +47,7 @@ def evaluate(
         reference = run_episodes(
             stack.enter_context(scenario.episodes()), library.reference(first.count), stepped
         )
-        if not np.isfinite([compiled.results.returns, reference.results.returns]).all():
+        if not np.isfinite(np.hstack([compiled.results.returns, reference.results.returns])).all():
             raise CodegenError(f"{first.name} gave a reward that is not a finite number")
         found = dict(margins.margins(stressed.result())) if stressed else {}
     setting = [*scenario.setting, ("Episodes", f"{first.count:,} of up to {first.step_limit:,} steps")]

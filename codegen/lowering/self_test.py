@@ -36,7 +36,7 @@ def plan_self_test(policy: Policy, program: Program) -> SelfTest:
     rounding = np.abs(program.run(observations) - expected).max()
     # Builds differ in how floats round, which can move a 16-bit input by a step. The weights' error is fixed.
     least, factor = (2 * TOLERANCE, 8) if program.weight_bits == 32 else (INT16.error, 2)
-    tolerance = max(least * max(1, np.abs(expected).max()), factor * rounding)
+    tolerance = max(least * float(np.abs(expected).max(initial=1)), factor * float(rounding))
     stride = -(-policy.output_size // _ACTIONS_PER_STEP)
     actions = expected[:, 0, ::stride].astype(np.float32)
     return SelfTest(stored, actions, stride, float(f"{tolerance:.1g}"), _checksum(program))

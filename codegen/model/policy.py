@@ -178,7 +178,7 @@ class Policy:
     def bounded(self) -> bool:
         """Whether every action stays between two bounds, whatever the observation."""
         for leaf, _ in reversed(list(in_series(self.network))):
-            if isinstance(leaf, Clip) and np.isfinite([leaf.low, leaf.high]).all():
+            if isinstance(leaf, Clip) and np.isfinite(np.hstack([leaf.low, leaf.high])).all():
                 return True
             if isinstance(leaf, Activated):
                 return leaf.activation.bounded

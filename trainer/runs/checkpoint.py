@@ -48,7 +48,7 @@ def policy_of(learner: Learner, observations: Array, score: Score | None = None)
     return Policy(
         _without_normaliser(layers) if settings.network == "raptor" else layers,
         Example(on_host(observations).swapaxes(1, 2), actions),
-        action_clip=clip if np.isfinite([clip.low, clip.high]).any() else None,
+        action_clip=clip if np.isfinite(np.hstack([clip.low, clip.high])).any() else None,
         action_scale=None if rescale.is_identity else rescale,
         name=name if learner.finished else f"{UNFINISHED} at step {learner.steps}: {name}",
         meta=json.dumps({"environment": about}),
