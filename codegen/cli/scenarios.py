@@ -128,4 +128,6 @@ def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> 
         ],
         flight,
         lambda: trial_flights(recipe, margins.COUNT, nominal, **margins.conditions()),
+        imposed.get("delay", min(frame.latency, conditions.delay)),
+        given.seed,
     )

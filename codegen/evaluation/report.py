@@ -5,17 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from codegen.charts import line_chart
+from codegen.evaluation.comparison import MARGIN_DIRECTIONS, Comparison
 from codegen.evaluation.margins import FLIGHTS, SURVIVING, Margin
 from codegen.evaluation.results import Evaluation
+from codegen.evaluation.simulator import DRAG
+from codegen.evaluation.verdict import Verdict
 from codegen.model.arrays import Floats
 from codegen.model.closed_loop import NEAR
 from codegen.persist_code.rendering import render
 
 _SIZE = (520, 310)
 _MOST_LINES = 6
+_MOTORS = ("front right", "back right", "back left", "front left")
+_RATE_COMMANDS = ("thrust", "roll", "pitch", "yaw")
 
 
-def report_html(file: str, title: str, evaluation: Evaluation, shortfalls: list[str]) -> str:
+def report_html(
+    file: str, title: str, evaluation: Evaluation, shortfalls: list[str], verdict: Verdict | None
+) -> str:
     return render(
         "evaluation/report.html",
         file=file,
@@ -24,6 +31,10 @@ def report_html(file: str, title: str, evaluation: Evaluation, shortfalls: list[
         shortfalls=shortfalls,
         trajectories=list(_trajectories(evaluation)),
         margins=list(_margins(evaluation.margins)) if evaluation.margins else [],
+        verdict=verdict,
+        trials=list(_trials(evaluation.comparison)) if evaluation.comparison else [],
+        drag=DRAG,
+        directions=MARGIN_DIRECTIONS,
         near=NEAR,
         flights=FLIGHTS,
         surviving=SURVIVING,
@@ -48,11 +59,35 @@ def _trajectories(evaluation: Evaluation) -> Iterator[str]:
         x, y, z = ours.inputs[..., :3].T
         yield line_chart({"paths": (x, y)}, "Paths, seen from above", "x (m)", "y (m)", _SIZE)
         yield chart({"z": z.T}, "Height over the target", "m")
-        yield numbered("motor", (ours.actions + 1) / 2, "Motor commands in the first flight", "rotor speed")
+        if evaluation.commands_rates:
+            commands = dict(zip(_RATE_COMMANDS, ours.actions[:, 0].T, strict=True))
+            yield chart(commands, "Commands in the first flight", "share of the range, -1 to 1")
+        else:
+            motors = dict(zip(_MOTORS, (ours.actions[:, 0].T + 1) / 2, strict=True))
+            yield chart(motors, "Motor commands in the first flight", "share of full speed")
     else:
         yield chart({"compiled": ours.returns, "reference": theirs.returns}, "Return so far", "return")
         yield numbered("input", ours.inputs, "Observations in the first episode", "value")
         yield numbered("action", ours.actions, "Actions in the first episode", "value")
+
+
+def _trials(comparison: Comparison) -> Iterator[str]:
+    """The first flight of each. Only offsets of up to half a metre are drawn, so that small ones show."""
+    both = {"policy": comparison.policy, "geometric": comparison.geometric}
+    names = [flight.name for flight in comparison.policy.flights]
+    for trial, *_ in comparison.figures():
+        first, title = names.index(trial.name), trial.name[0].upper() + trial.name[1:]
+        if trial.measure == "path":
+            paths = {name: flown.positions[::2, first, :2].T for name, flown in both.items()}
+            paths["target"] = comparison.policy.targets[::2, first, :2].T
+            yield line_chart({name: (x, y) for name, (x, y) in paths.items()}, title, "x (m)", "y (m)", _SIZE)
+            continue
+        most = 0.5 if trial.measure == "offset" else 20
+        lines = {}
+        for name, flown in both.items():
+            errors = (flown.angles if trial.turn else flown.distances)[::2, first]
+            lines[name] = flown.times[::2], np.where(errors <= most, errors, np.nan)
+        yield line_chart(lines, title, "seconds", f"{'rad' if trial.turn else 'm'} from the target", _SIZE)
 
 
 def _margins(margins: dict[str, Margin]) -> Iterator[str]:
@@ -69,3 +104,7 @@ def _margins(margins: dict[str, Margin]) -> Iterator[str]:
     yield chart(noise.levels, noise.survival, 1, "Sensor noise", unit)
     jitter = {"jitter": (noise.levels, np.array(noise.jitter, float))}
     yield line_chart(jitter, "Jitter under noise", unit, "change of an action in a step", _SIZE)
+    if "wind" in margins:
+        wind, centre = margins["wind"], margins["centre_of_mass"]
+        yield chart(wind.levels, wind.survival, 1, "Wind", "m/s")
+        yield chart(centre.levels, centre.survival, 100, "Centre of mass", "% of an arm off")

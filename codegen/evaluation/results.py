@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from codegen.evaluation.comparison import Comparison
 from codegen.evaluation.margins import Margin
 from codegen.evaluation.recording import Episodes, Summary
 
@@ -22,6 +23,8 @@ class Evaluation:
     compiled: Episodes
     reference: Episodes
     margins: dict[str, Margin]  # only a quadrotor has them
+    comparison: Comparison | None
+    commands_rates: bool
 
     def figures(self) -> Iterator[tuple[str, str, str]]:
         """Each heading, with the compiled header's figure and the reference's."""
@@ -35,17 +38,19 @@ class Evaluation:
             "noise": lambda level: f"{level:g} times the standard",
             "heavier": lambda level: f"{level:.0%}",
             "lighter": lambda level: f"{level:.0%}",
+            "wind": lambda level: f"{level:g} m/s",
+            "centre_of_mass": lambda level: f"{level:.0%} of an arm off",
         }
         for name, margin in self.margins.items():
-            show, level = units[name], margin.survived
+            heading, show, level = name.replace("_", " ").capitalize(), units[name], margin.survived
             if level is None:
-                yield name.capitalize(), "none: too many flights are lost even without it"
+                yield heading, "none: too many flights are lost even without it"
             elif level == margin.levels[-1]:
-                yield name.capitalize(), f"{show(level)}, the most that was tried"
+                yield heading, f"{show(level)}, the most that was tried"
             else:
                 after = margin.levels.index(level) + 1
                 lost = f"at {show(margin.levels[after])}, {margin.survival[after]:.0%} survive"
-                yield name.capitalize(), f"{show(level)}; {lost}"
+                yield heading, f"{show(level)}; {lost}"
 
     def shortfalls(self, thresholds: Mapping[str, float]) -> Iterator[str]:
         for name, bound in thresholds.items():

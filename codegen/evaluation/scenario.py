@@ -9,6 +9,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.evaluation import margins
+from codegen.evaluation.comparison import compare, comparison_steps
 from codegen.evaluation.controllers import Library
 from codegen.evaluation.recording import run_episodes
 from codegen.evaluation.results import Evaluation
@@ -27,6 +28,8 @@ class Scenario(NamedTuple):
     setting: list[tuple[str, str]]  # what the report says of it
     flight: Flight | None = None
     stressed: Start | None = None  # flights under `margins.conditions()`
+    latency: float = 0  # in the trials
+    seed: int = 0
 
 
 def evaluate(
@@ -36,7 +39,10 @@ def evaluate(
     with ExitStack() as stack:
         first = stack.enter_context(scenario.episodes())
         library = Library(policy, program, scenario.flight)
-        stepped = progress(first.step_limit * (3 if scenario.stressed else 2))
+        # The trials have nothing to give for values of the firmware's own.
+        flight = scenario.flight if scenario.flight and not scenario.flight.user_size else None
+        steps = first.step_limit * (3 if scenario.stressed else 2)
+        stepped = progress(steps + (comparison_steps(flight) if flight else 0))
         stressed = None
         if scenario.stressed:
             # The compiled code runs outside Python's lock, so a second core halves the wait.
@@ -49,6 +55,9 @@ def evaluate(
         )
         if not np.isfinite(np.hstack([compiled.results.returns, reference.results.returns])).all():
             raise CodegenError(f"{first.name} gave a reward that is not a finite number")
+        comparison = compare(library, flight, scenario.latency, scenario.seed, stepped) if flight else None
         found = dict(margins.margins(stressed.result())) if stressed else {}
+        found |= comparison.margins if comparison else {}
     setting = [*scenario.setting, ("Episodes", f"{first.count:,} of up to {first.step_limit:,} steps")]
-    return Evaluation(setting, first.control_hz, compiled, reference, found)
+    commands_rates = bool(scenario.flight and scenario.flight.action.commands_rates)
+    return Evaluation(setting, first.control_hz, compiled, reference, found, comparison, commands_rates)

@@ -9,14 +9,15 @@ import numpy as np
 
 from codegen.evaluation.controllers import Controller
 from codegen.model.arrays import Floats
+from codegen.model.terms import STANDARD_NOISE
 
 SECONDS = 8
 MOVE_AT = 2  # seconds; a target that moves to a goal does so then
 LAP = 5.5  # seconds, of an eight of 2 m by 1 m
 SETTLED = 0.1  # metres, and radians
 MOST_JITTER = 0.03
-# The standard noise on a policy_vehicle. That of the quaternion is 0.005 rad.
-_NOISE = np.repeat([0.005, 0.03, 0.0025, 0.1], [3, 3, 4, 3])
+_VEHICLE = {"position": 3, "velocity": 3, "quaternion": 4, "rates": 3}
+_NOISE = np.concatenate([[STANDARD_NOISE[name]] * size for name, size in _VEHICLE.items()])
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,9 @@ class Flown(NamedTuple):
         result: Floats = np.abs(np.diff(self.actions[self.times >= SECONDS - 1], axis=0)).mean((0, 2))
         return result
 
+    def part(self, which: slice) -> Flown:
+        return Flown(self.flights[which], self.times, *(array[:, which] for array in self[2:]))
+
     def figures(self) -> Floats:
         """Of each flight. That of a lost one is infinite."""
         each = zip(self.flights, self.distances.T, self.angles.T, strict=True)
@@ -146,14 +150,15 @@ def fly(
     seed: int,
     stepped: Callable[[], None] = lambda: None,
 ) -> Flown:
-    """With the standard noise. The controller sees the aircraft `latency` late, to the next whole step."""
+    """With the standard noise. The controller sees the aircraft `latency` late."""
     times, rng = np.arange(round(SECONDS * hz)) / hz, np.random.default_rng(seed)
     targets = np.stack([flight.targets(times) for flight in flights], axis=1)
-    late = deque([simulator.vehicles()], maxlen=1 + int(np.ceil(latency * hz - 1e-6)))
+    steps, share = divmod(latency * hz, 1)
+    late = deque([simulator.vehicles()] * int(steps + 2), maxlen=int(steps + 2))
     lost, records = np.zeros(len(flights), bool), []
     for target in targets:
         late.append(now := simulator.vehicles())
-        sensed = late[0] + _NOISE * rng.standard_normal(now.shape)
+        sensed = share * late[0] + (1 - share) * late[1] + _NOISE * rng.standard_normal(now.shape)
         actions, refused = controller(_seen_from(target, sensed))
         lost |= refused
         facing = now[:, 6] * np.cos(target[:, 9] / 2) + now[:, 9] * np.sin(target[:, 9] / 2)

@@ -53,8 +53,12 @@ def test_raptor_scores_as_it_does_in_l2f_and_the_report_stands_alone(tmp_path):
     assert 0 < margins["delay"]["survived"] < 0.01 and margins["lighter"]["survived"] >= 0.1
     assert 0.1 <= margins["heavier"]["survived"] < 0.47  # past that it cannot lift itself
     assert margins["noise"]["jitter"][1] == pytest.approx(0.116, abs=0.02)
+    assert result["verdict"]["level"] == "limited" and "ms of delay" in result["verdict"]["reasons"][1]
+    # It has no integrator: 20% heavier, it hangs far lower than the controller that has one.
+    heavier = result["trials"]["20% heavier"]
+    assert heavier["policy"] > 0.1 > 2 * heavier["geometric"]
     page = (tmp_path / result["report"]).read_text()
-    assert page.count("<svg") == 8 and "Motor commands" in page and "Margins" in page
+    assert page.count("<svg") == 19 and "front right" in page and "Margins" in page
     assert not re.search(r"<script|<link|src=|href=|url\(|@import|\bnan\b", page)
 
 
@@ -79,8 +83,9 @@ def test_the_checkpoints_airframe_is_flown_and_a_missed_threshold_fails(tmp_path
     overloaded = replace(raptor(), airframe=replace(CRAZYFLIE, name="<b>lead</b>", mass=0.05))
     done = evaluate(tmp_path, overloaded, "--env", "quadrotor", "--episodes", 20, "--max-error", 0.1)
     assert done.returncode == 1 and "too few episodes lasted, which misses --max-error 0.1" in done.stderr
+    assert done.stdout.startswith("Do not fly")
     page = (tmp_path / "out" / "evaluation.html").read_text()
-    assert "Failed" in page and "0.05 kg" in page and "<b>" not in page
+    assert "Failed" in page and "Do not fly this policy" in page and "0.05 kg" in page and "<b>" not in page
 
 
 class Counted:

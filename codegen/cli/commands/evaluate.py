@@ -1,3 +1,4 @@
+import math
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
@@ -18,6 +19,7 @@ from codegen.evaluation.margins import SURVIVING
 from codegen.evaluation.report import report_html
 from codegen.evaluation.results import Evaluation
 from codegen.evaluation.scenario import Scenario, evaluate
+from codegen.evaluation.verdict import Verdict, verdict
 from codegen.model import Policy
 from codegen.model.interface import explained
 from codegen.outputs import replace_outputs, require_replaceable
@@ -68,15 +70,18 @@ def run(
     # What an environment prints must not get into the JSON.
     with naming_faults(trial.env), redirect_stdout(sys.stderr), at(source.path):
         policy = explained(policy, meaning.observation, meaning.action, meaning.policy_hz)
-        evaluation = _evaluate(policy, scenario_for(policy, trial, meaning, needs_target), trial, tuning)
+        scenario = scenario_for(policy, trial, meaning, needs_target)
+        evaluation = _evaluate(policy, scenario, trial, tuning)
+    airframe = scenario.flight and scenario.flight.airframe
+    judged = verdict(evaluation, policy.flaw, airframe.latency) if airframe else None
     bounds = {name: bound for name, bound in asdict(thresholds).items() if bound is not None}
     shortfalls = list(evaluation.shortfalls(bounds))
-    page = report_html(report.name, f"{source.path.name} in {trial.env}", evaluation, shortfalls)
+    page = report_html(report.name, f"{source.path.name} in {trial.env}", evaluation, shortfalls, judged)
     replace_outputs({report: page.encode(errors="replace")}, (), force)
     if json:
-        _print_json(policy, evaluation, trial, tuning, report, passed=not shortfalls)
+        _print_json(policy, evaluation, judged, trial, tuning, report, passed=not shortfalls)
     else:
-        _print(evaluation, report)
+        _print(evaluation, judged, report)
     if shortfalls:
         raise CodegenError(f"{source.path}: {'; '.join(shortfalls)}")
 
@@ -85,16 +90,24 @@ def _evaluate(policy: Policy, scenario: Scenario, trial: Trial, tuning: Tuning) 
     layer = ", in its flight layer" if scenario.flight else ""
     code = f"{tuning.precision} for {tuning.machine.name}{layer}, compiled for this machine"
     setting = [("Code", code), ("SHA-256", policy.sha256), *scenario.setting, ("Seed", str(trial.seed))]
+    setting += [("Trained", str(policy.conditions))] if policy.conditions else []
     setting += flaw_rows(policy)
     with progress(f"Running in {trial.env}") as start:
         return evaluate(policy, tuning.lower(policy).program, scenario._replace(setting=setting), start)
 
 
-def _print(evaluation: Evaluation, report: Path) -> None:
+def _print(evaluation: Evaluation, judged: Verdict | None, report: Path) -> None:
+    if judged:
+        print(judged.headline, *judged.reasons, sep="\n", end="\n\n")
     figures = [("", "compiled", "reference"), *evaluation.figures()]
     print_table(evaluation.setting)
     print()
     print_table((heading, f"{compiled:>18}{reference:>18}") for heading, compiled, reference in figures)
+    if evaluation.comparison:
+        print()
+        trials = [("", "policy", "geometric", "goal"), *evaluation.comparison.rows()]
+        for heading, ours, theirs, goal in trials:
+            print(f"{heading:32}{ours:>16}{theirs:>17}{goal:>10}")
     if evaluation.margins:
         print(f"\nMargins, at which {SURVIVING:.0%} of the flights still end near the target:")
         print_table(evaluation.margin_rows())
@@ -102,11 +115,18 @@ def _print(evaluation: Evaluation, report: Path) -> None:
 
 
 def _print_json(
-    policy: Policy, evaluation: Evaluation, trial: Trial, tuning: Tuning, report: Path, passed: bool
+    policy: Policy,
+    evaluation: Evaluation,
+    judged: Verdict | None,
+    trial: Trial,
+    tuning: Tuning,
+    report: Path,
+    passed: bool,
 ) -> None:
     print_json(
         passed=passed,
         do_not_fly=policy.flaw or None,
+        verdict=judged and judged._asdict(),
         environment=trial.env,
         precision=tuning.precision,
         target=tuning.machine.name,
@@ -117,5 +137,13 @@ def _print_json(
         margins={
             name: {"survived": each.survived, **asdict(each)} for name, each in evaluation.margins.items()
         },
+        trials={
+            each.name: {"policy": _finite(ours), "geometric": _finite(theirs), "goal": each.goal}
+            for each, ours, theirs in (evaluation.comparison.figures() if evaluation.comparison else ())
+        },
         report=str(report),
     )
+
+
+def _finite(figure: float) -> float | None:
+    return figure if math.isfinite(figure) else None
