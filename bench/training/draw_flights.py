@@ -1,28 +1,26 @@
-"""Prints the README's picture of the example's flights. Usage: python -m bench.training.draw_flights"""
+"""Prints the README's picture of the example's flight. Usage: python -m bench.training.draw_flights"""
 
+from dataclasses import replace
+from importlib.metadata import distribution
 from pathlib import Path
 
-import numpy as np
-
 import codegen
-from bench.training.compiled import compiled
-from bench.training.l2f_fleet import Fleet
+from bench.training.trials import HZ, compiled
 from codegen.charts import line_chart
+from codegen.evaluation.simulator import BuiltIn
+from codegen.evaluation.trials import LAP, SECONDS, TRIALS, fly
+from codegen.model.airframe import CRAZYFLIE
 
-FLIGHTS, STEPS = 16, 300
+RAPTOR = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
+EXAMPLE = Path(__file__).parents[2] / "examples" / "hover.h5"
 
-policy = codegen.load(Path(__file__).parents[2] / "examples" / "hover.h5")
-fleet, control, distances = Fleet([policy.airframe] * FLIGHTS), compiled(policy)(FLIGHTS), []
-for _ in range(STEPS):
-    observations = fleet.observe()[:, : policy.input_size]
-    distances.append(np.linalg.norm(observations[:, :3], axis=1))
-    fleet.step(control(observations))
-title = f"The example's header, in {FLIGHTS} simulated flights from random starts"
+flights, paths = [replace(next(trial for trial in TRIALS if trial.measure == "path"), wind=5)], {}
+for name, file, latency in (("the example, 10 ms late", EXAMPLE, 0.01), ("RAPTOR", RAPTOR, 0)):
+    library, action = compiled(codegen.load(file), "float32")
+    flown = fly(flights, BuiltIn(CRAZYFLIE, action, HZ, flights), library.compiled(1), HZ, latency, 0)
+    lap = flown.times >= SECONDS - LAP
+    paths[name] = flown.positions[lap, 0, :2].T
+paths["target"] = flown.targets[lap, 0, :2].T
 print(
-    line_chart(
-        {"": (np.arange(STEPS)[::3] / 100, np.transpose(distances[::3]))},
-        title,
-        "seconds",
-        "metres from the target",
-    )
+    line_chart(paths, f"A simulated Crazyflie flies an eight in {LAP} s, in 5 m/s of wind", "x (m)", "y (m)")
 )

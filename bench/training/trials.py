@@ -25,7 +25,7 @@ from codegen.evaluation.controllers import Library
 from codegen.evaluation.trials import TRIALS, Trial, fly
 from codegen.flight.layer import plan_flight
 from codegen.model import Policy
-from codegen.model.actions import ThrustRates
+from codegen.model.actions import Action, ThrustRates
 from codegen.model.arrays import Floats
 from codegen.model.interface import explained
 from codegen.options import Precision
@@ -64,7 +64,7 @@ def airframe_file(vehicle: dict[str, Any], latency: float) -> str:
 
 
 class RotorPy:
-    def __init__(self, vehicle: dict[str, Any], flights: Sequence[Trial], action: object) -> None:
+    def __init__(self, vehicle: dict[str, Any], flights: Sequence[Trial], action: Action) -> None:
         self._rates = action if isinstance(action, ThrustRates) else None
         self._vehicle, self.models, self.states = vehicle, [], []
         hover = np.sqrt(vehicle["mass"] * 9.81 / 4 / vehicle["k_eta"])
@@ -96,7 +96,7 @@ class RotorPy:
             self.states[index] = model.step(state, {"cmd_motor_speeds": speeds}, 1 / HZ)
 
 
-def compiled(policy: Policy, precision: str) -> tuple[Library, object]:
+def compiled(policy: Policy, precision: str) -> tuple[Library, Action]:
     flight = plan_flight(explained(policy, policy_hz=HZ))
     return Library(
         policy, Tuning(precision=Precision(precision)).lower(policy).program, flight

@@ -22,6 +22,7 @@ from trainer.nn.unrolled import Unrolled
 from trainer.settings import SETTINGS
 
 _SQUARES_DECAY = 0.95  # Adam's beta 2
+_MOST_SHARE = 8  # times the median aircraft's gradient; that of an unstable one grows without bound
 _UPDATE_BIASES = (-1, 4)  # memories of one step to fifty; the slow ones become the integrators
 
 
@@ -52,7 +53,7 @@ class BPTT(Learner):
             return self._iterate()
 
     def _iterate(self) -> dict[str, float]:
-        costs = self.roll_out(CPU.generator(self.settings.seed, 6, self.steps))
+        costs = self.roll_out(CPU.generator(self.settings.seed, 6, self.steps), _MOST_SHARE)
         norm = float(self.actor.gradient_norm())
         if math.isfinite(norm):
             self.optimisers[0].step()
@@ -63,7 +64,7 @@ class BPTT(Learner):
         episodes = {"episodes": self.practice.episodes_begun, "return": reward * length, "length": length}
         return {"steps": self.steps, **episodes, "reward": reward, "gradient_norm": norm}
 
-    def roll_out(self, rng: np.random.Generator) -> Costs:
+    def roll_out(self, rng: np.random.Generator, most_share: float = math.inf) -> Costs:
         """Flies on, and adds the gradient of the loss to the actor's."""
         practice, network = self.practice, self._unrolled
         np.copyto(self.memory, self.actor.memory(1), where=practice.begin(rng))
@@ -74,7 +75,7 @@ class BPTT(Learner):
         costs = practice.turn(network.outputs)
         for step in reversed(range(practice.steps)):
             practice.observe_backwards(step, network.backward(step, practice.advance_backwards(step)))
-        network.finish()
+        network.finish(most_share)
         return costs
 
 

@@ -4,6 +4,8 @@ NumPy's cost is in its calls. Each layer is one matrix product a step, with its 
 whatever does not depend on the order of the steps is done for all of them at once.
 """
 
+import math
+
 import numpy as np
 
 from codegen.errors import CodegenError
@@ -175,8 +177,15 @@ class Unrolled:
             dy = layer.backward(step, dy)
         return dy * self._scaling.precision if self._scaling else dy
 
-    def finish(self) -> None:
-        """Adds to the network's gradient."""
+    def finish(self, most: float = math.inf) -> None:
+        """Adds to the network's gradient. No sequence's share may be over `most` times the median one."""
+        if most < math.inf:
+            sizes = np.nan_to_num(np.abs(self._layers[-1].d_sums).sum((0, 1)), nan=np.inf, posinf=np.inf)
+            limit = most * np.median(sizes) + 1e-30
+            shares = limit / np.maximum(sizes, limit)
+            for layer in self._layers:
+                layer.d_sums *= shares
+                layer.d_sums[..., shares == 0] = layer.inputs[..., :-1, shares == 0] = 0
         for layer in self._layers:
             layer.finish()
         self._network.add_stage_gradients()

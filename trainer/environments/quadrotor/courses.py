@@ -19,7 +19,7 @@ _PUSH = 2.0  # m/s^2, steady and level, for what linear drag does not explain
 _DRAG = 0.6
 _SAG = 0.004
 
-_LEAST_LIFT = 1.2  # in weights
+_LEAST_LIFT, _AMPLE_LIFT = 1.2, 1.5  # in weights
 _HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.12  # shares of the episodes
 _THROW_SPEEDS = (3, 9)
 _PATH_ACCELERATION = np.array([[2.2], [2.2], [0.6]])  # of each of an axis's two sines
@@ -53,7 +53,15 @@ def vary_episodes(state: State, rng: np.random.Generator, aircraft: Aircraft, se
         state.wind[:2] = _within(rng, much * _PUSH, 2, count)
 
 
-def draw_disturbances(rng: np.random.Generator, count: int, aircraft: Aircraft, much: float) -> Disturbances:
+def spare_thrust(state: State, aircraft: Aircraft) -> Array:
+    """From 0 to 1. What an aircraft has no thrust to answer would only teach the policy to give up."""
+    lift = state.response[0] * aircraft.airframe.thrust_to_weight
+    result: Array = np.interp(lift, [_LEAST_LIFT, _AMPLE_LIFT], [0.25, 1])
+    return result
+
+
+def draw_disturbances(rng: np.random.Generator, aircraft: Aircraft, much: Array) -> Disturbances:
+    count = len(much)
     drawn, arm = Disturbances(count), arm_length(aircraft.airframe.rotor_positions)
     drawn.wind[:] = _within(rng, much * WIND, 3, count) * [[1], [1], [0.2]]
     drawn.centre_of_mass[:] = _within(rng, much * CENTRE_OF_MASS * arm, 2, count)
@@ -61,10 +69,10 @@ def draw_disturbances(rng: np.random.Generator, count: int, aircraft: Aircraft, 
     return drawn
 
 
-def draw_paths(rng: np.random.Generator, count: int) -> Array:
+def draw_paths(rng: np.random.Generator, much: Array) -> Array:
     """The peak acceleration, the frequency and the phase of two sines on each axis: [3, 2, 3, aircraft]."""
-    shape = (2, 3, count)
-    peaks = _PATH_ACCELERATION * rng.uniform(-1, 1, shape) * (rng.random(count) > _STILL_TARGETS)
+    shape = (2, 3, len(much))
+    peaks = much * _PATH_ACCELERATION * rng.uniform(-1, 1, shape) * (rng.random(len(much)) > _STILL_TARGETS)
     return np.stack([peaks, rng.uniform(*_PATH_FREQUENCY, shape), rng.uniform(0, 2 * np.pi, shape)])
 
 
@@ -97,5 +105,5 @@ def _directions(rng: np.random.Generator, size: int, count: int) -> Array:
     return result
 
 
-def _within(rng: np.random.Generator, length: float, size: int, count: int) -> Array:
+def _within(rng: np.random.Generator, length: float | Array, size: int, count: int) -> Array:
     return _directions(rng, size, count) * rng.uniform(0, length, count)

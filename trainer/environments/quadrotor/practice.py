@@ -151,8 +151,9 @@ class Practice:
     def _draw_episodes(self, rng: np.random.Generator, count: int) -> Array:
         aircraft, state = self.quadrotor.aircraft, self.quadrotor.draw_episodes(rng, count)
         courses.vary_episodes(state, rng, aircraft, self.settings)
-        disturbances = courses.draw_disturbances(rng, count, aircraft, self.settings.randomisation)
+        spare = courses.spare_thrust(state, aircraft)
+        disturbances = courses.draw_disturbances(rng, aircraft, spare * self.settings.randomisation)
         courses.park(state, disturbances, rng)
         return np.concatenate(
-            [state.all, disturbances.all, courses.draw_paths(rng, count).reshape(-1, count)]
+            [state.all, disturbances.all, courses.draw_paths(rng, spare).reshape(-1, count)]
         )

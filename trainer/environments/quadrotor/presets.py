@@ -27,7 +27,7 @@ _BPTT = {
     "trim": False,
 }
 _BPTT_RAPTOR = {"observation": RAPTOR_OBSERVATION}
-_BPTT_FAMILY = {"network": "raptor", "steps": 12_000_000, "environments": 96}
+_BPTT_FAMILY = {"network": "raptor", "steps": 10_000_000, "environments": 80, "learning_rate": 0.008}
 _NOT_FOR_BPTT = ("batch", "initial_std", "critic_hidden")
 _MLP = {
     "steps": 2_600_000,
