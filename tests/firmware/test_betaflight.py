@@ -166,6 +166,12 @@ def test_a_disarm_a_low_throttle_or_the_switch_hands_back_without_a_jolt(either,
     assert not betaflight.active and betaflight.motors == pytest.approx([motors] * 4, abs=1)
 
 
+def test_it_reports_the_hash_that_its_readme_names(firmware):
+    betaflight = Betaflight(firmware)
+    betaflight.tick()
+    assert f"`{bytes(betaflight.debug[4:].tolist()).hex()}`" in (firmware.folder / "README.md").read_text()
+
+
 def test_a_compass_axis_that_passes_zero_does_not_end_the_flight(firmware):
     betaflight = Betaflight(firmware, throttle=HOVER)
     for no_heading in (0, 1):

@@ -8,7 +8,8 @@ import pytest
 import codegen
 from tests.firmware import test_betaflight, test_px4
 from tests.firmware.test_crazyflie import Crazyflie
-from tests.support.flying import Firmware, rate_policy, vehicle
+from tests.support.builds import CXX, build_and_run
+from tests.support.flying import STAND_INS, Firmware, rate_policy, vehicle
 
 UNFINISHED = '#error "complete policy_user in policy_user.h, then delete this line"'
 # The second value is left out once the vehicle is high up.
@@ -52,6 +53,16 @@ def test_the_users_function_must_be_completed_is_kept_and_feeds_the_policy(tmp_p
     with pytest.raises(codegen.CodegenError, match=r"written for User\(2\)"):
         start(Firmware(tmp_path, start.__name__, source, rate_policy(("User(3)", np.zeros((4, 3))))))
     assert FINISHED in file.read_text()
+
+
+def test_the_arduino_sketch_calls_it_too(tmp_path):
+    policy = rate_policy(("User(2)", np.outer([1, 0, 0, 0], [-1, 1])))
+    codegen.export(policy, tmp_path, firmware="arduino", allow_unflown=True)
+    file = tmp_path / "src/policy_user.h"
+    file.write_text(file.read_text().replace(UNFINISHED, FINISHED))
+    flags = "-x", "c++", "-Wall", "-Wextra", "-Werror", f"-I{STAND_INS}", f"-I{file.parent}"
+    thrust = build_and_run(CXX, tmp_path, *flags, "examples/Step/Step.ino").split()[0]
+    assert float(thrust) == pytest.approx(1.25 * 9.81, abs=1e-3)
 
 
 def test_the_targets_acceleration_comes_from_the_setpoint(tmp_path):
