@@ -29,7 +29,7 @@ def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float
     rng, moved, steps = np.random.default_rng(0), 0.0, log.rounding(observations)
     for _ in range(_ROUNDING_TRIALS):
         nudged = library.replayed(observations + steps * rng.choice([-1, 1], steps.shape), resets, commits)
-        moved = max(moved, np.nanmax(np.abs(nudged - actions), initial=0))
+        moved = max(moved, float(np.nanmax(np.abs(nudged - actions), initial=0)))
 
     actions, logged, lines = actions[answered], logged[answered], lines[answered]
     size = np.abs(actions).max(axis=1, keepdims=True).clip(min=1)

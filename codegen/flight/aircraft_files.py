@@ -23,7 +23,7 @@ from codegen.model.arrays import Floats, checked
 from codegen.tables import checked_value, parse_toml, read_text, require_known
 
 _POSITIVE = {"range": (1e-9, 10**9)}
-_SCALARS = {
+_SCALARS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(
         ("mass", "arm_length", "max_thrust", "torque_constant", "motor_time_constant"), _POSITIVE
     ),
@@ -31,7 +31,7 @@ _SCALARS = {
     "latency": {"range": (0, 10**9)},
 }
 _LISTS = {"rotor_positions": (4, 2), "thrust_curve": (3,), "inertia": (3,), "motor_time_constant": (2,)}
-_TEXTS = {"name": {}, "front_right_spins": {"choices": SPINS}}
+_TEXTS: dict[str, dict[str, Any]] = {"name": {}, "front_right_spins": {"choices": SPINS}}
 
 
 def load_aircraft(source: str | PathLike[str]) -> Aircraft:

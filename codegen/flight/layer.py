@@ -73,5 +73,6 @@ def _check_action_range(policy: Policy) -> None:
         if not np.allclose([low, high], [-1, 1], atol=1e-3):
             raise CodegenError(
                 f"this policy's action {index} runs from {low:g} to {high:g}, but the flight layer takes"
-                " each from -1 to 1; if its simulator clamped it to that range, say so with `action_clip`"
+                " each from -1 to 1; train it for that range or, if its simulator clamped it so, give"
+                " `action_clip`"
             )

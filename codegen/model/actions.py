@@ -170,9 +170,8 @@ class RotorThrusts(EachRotor):
         return rotors.speeds(self.half(rotors) * (self._by_rotor(actions) + 1) - rotors.idle)
 
     def hovering(self, rotors: Rotors, speeds: Floats) -> Floats:
-        return (
-            np.polyval(rotors.airframe.thrust_curve[::-1], speeds[list(self.order)]) / self.half(rotors) - 1
-        )
+        thrusts: Floats = np.polyval(rotors.airframe.thrust_curve[::-1], speeds[list(self.order)])
+        return thrusts / self.half(rotors) - 1
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ class View:
         across = np.sin(self._half_turn) * q[::-1]
         across[2:] *= -1
         result: Array = np.cos(self._half_turn) * q + across
-        return result * np.copysign(1, result[0])
+        result *= np.copysign(1, result[0])
+        return result
 
     @cached_property
     def rotation(self) -> Array:
