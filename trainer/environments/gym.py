@@ -97,14 +97,15 @@ class Gym(Environment):
             single.close()
 
     def _begin(self, index: int) -> None:
-        seed = np.random.SeedSequence([self.settings.seed, index, self.episodes[index]]).generate_state(1)
+        key = [self.settings.seed, index, int(self.episodes[index])]
+        seed = np.random.SeedSequence(key).generate_state(1)
         self._see(index, self._singles[index].reset(seed=int(seed[0])), "reset", _FROM_RESET)
 
     def _act(self, index: int, action: Array) -> tuple[Any, bool, bool]:
         space = self._action_space
         outcome = self._singles[index].step(action.astype(space.dtype).reshape(space.shape))
         self._see(index, outcome, "step", _FROM_STEP)
-        return outcome[1:4]
+        return outcome[1], outcome[2], outcome[3]
 
     def _see(self, index: int, returned: Any, method: str, parts: tuple[str, ...]) -> None:
         """Else NumPy spreads one number over the observation, and the old Gym's info ends episodes."""

@@ -22,7 +22,7 @@ class Effects(NamedTuple):
     lost: str = ""  # what they do that a header would not
 
 
-class _Tap(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _Tap(gymnasium.Wrapper):  # type: ignore[misc]
     """Notes what reaches the system, and what it gives."""
 
     def __init__(self, system: Single) -> None:
