@@ -67,7 +67,8 @@ def _averaged(signal: Signal, edges: Array) -> Array:
     values = signal.at(time)
     areas = np.diff(time)[:, None] * (values[1:] + values[:-1]) / 2
     integral = np.cumulative_sum(areas, axis=0, include_initial=True)
-    return np.diff(integral[np.searchsorted(time, edges)], axis=0) * HZ
+    means: Array = np.diff(integral[np.searchsorted(time, edges)], axis=0) * HZ
+    return means
 
 
 def _in_gap(signal: Signal, time: Array) -> Array:

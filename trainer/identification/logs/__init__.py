@@ -22,9 +22,10 @@ def read_log(path: Path) -> Log:
         return crazyflie.read(content)
     if content.startswith(betaflight.UNDECODED):
         raise CodegenError("this is a raw Blackbox log; give the CSV that blackbox_decode makes of it")
-    for reader in (betaflight, plain):
-        if table := Table.find(content, reader.COLUMNS):
-            return reader.read(table)
+    if table := Table.find(content, betaflight.COLUMNS):
+        return betaflight.read(table)
+    if table := Table.find(content, plain.COLUMNS):
+        return plain.read(table)
     raise CodegenError(
         "this is not an uncompressed PX4 ULog, Crazyflie uSD log or CSV from blackbox_decode, nor a CSV in"
         f" UTF-8 with the columns {', '.join(plain.COLUMNS)}"
