@@ -5,6 +5,7 @@ holds data, so pointers and loop ends are parked in the FPU's registers, one cyc
 """
 
 from collections.abc import Iterable
+from itertools import cycle
 from typing import NamedTuple
 
 Registers = tuple[str, ...]
@@ -70,7 +71,8 @@ def curve_lanes(values: Registers, free: Registers, degree: int, is_paired: bool
     """A Cortex-M7 takes values in pairs, since one alone mostly waits for its own results."""
     if is_paired:
         hands = deal(free, first=3, second=3, spare=1)
-        lanes = [Lane(x, *hands["second" if index % 2 else "first"]) for index, x in enumerate(values)]
+        turns = cycle((hands["first"], hands["second"]))
+        lanes = [Lane(x, offset, y, row) for x, (offset, y, row) in zip(values, turns, strict=False)]
         (spare,) = hands["spare"]
         return Lanes([lanes[at : at + 2] for at in range(0, len(lanes), 2)], spare, spare, spare, True)
     table, scale, offset = free[:3]

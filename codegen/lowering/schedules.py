@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import batched, pairwise
+from itertools import batched
 from typing import NamedTuple
 
 from codegen.lowering.registers import DATA, FREE_FLOATS, INPUTS, LOW, WEIGHTS, Registers, deal
@@ -111,7 +111,8 @@ class Schedule(ABC):
 
     @cache  # noqa: B019
     def _group_cost(self, columns: int) -> Cost:
-        costs = [self._cost(step, before) for before, step in pairwise([None, *self.steps(columns)])]
+        steps = list(self.steps(columns))
+        costs = list(map(self._cost, steps, [None, *steps], strict=False))
         return Cost(*map(sum, zip(*costs, strict=True)))
 
     @cached_property
