@@ -235,6 +235,7 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         (PLAIN, "z = Sub(v, v) d = Div(x, z) y = MatMul(d, w)", "divides value 0 by zero"),
         (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"biases\[.\] is nan"),
         (PLAIN, "y = Gemm(x, w, w)", r"a constant of \[3, 3\] does not fit \[1, 3\]"),
+        (PLAIN, "t = Transpose(x) y = Gemm(x, w, t)", r"a value of \[3, 1\] does not fit \[1, 3\]"),
         (PLAIN, "y = Tanh(x)", "has no weights"),
         (PLAIN, "y = MatMul(x, absent)", "nothing gives the tensor 'absent'"),
         (PLAIN, "z = ConstantOfShape(huge) y = Add(x, z)", "over the limit"),

@@ -178,13 +178,7 @@ class SymbolicInterpreter:
 
     def _each(self, flow: Flow, values: Array) -> Array:
         """The vector that a constant, broadcast over a tensor, gives each observation."""
-        try:
-            spread = np.broadcast_to(values, flow.ids.shape)
-        except ValueError:
-            raise CodegenError(
-                f"a constant of {list(values.shape)} does not fit {list(flow.ids.shape)}"
-            ) from None
-        if (vector := flow.by_row(spread, self.batch)) is None:
+        if (vector := flow.by_row(_spread(values, flow.ids.shape), self.batch)) is None:
             raise CodegenError(_MIXES_ROWS)
         return vector
 
@@ -232,7 +226,7 @@ class SymbolicInterpreter:
     ) -> Flow | Array:
         if operator == "Mul" and any(isinstance(a, np.ndarray) and not a.any() for a in arguments):
             return np.zeros(shape)
-        flows = [Flow(np.broadcast_to(a.ids, shape)) for a in arguments if isinstance(a, Flow)]
+        flows = [Flow(_spread(a.ids, shape, "a value")) for a in arguments if isinstance(a, Flow)]
         widest = flows[int(np.argmax([np.unique(flow.ids).size for flow in flows]))]
         if any((flow.rows != widest.rows).any() for flow in flows):
             raise CodegenError(_MIXES_ROWS)
@@ -372,6 +366,13 @@ class SymbolicInterpreter:
         ]
         named = [signal for signal, name in zip([hidden, *memory], outputs, strict=False) if name]
         return [self._laid_out(signal, shape) for signal, shape in zip(named, shapes, strict=True)]
+
+
+def _spread(values: Array, shape: Shape, what: str = "a constant") -> Array:
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
+        raise CodegenError(f"{what} of {list(values.shape)} does not fit {list(shape)}") from None
 
 
 def _constants(arguments: Arguments) -> list[Array | None]:
