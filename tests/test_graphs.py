@@ -130,6 +130,14 @@ def test_every_compiler_takes_the_kernels_of_graphs(compiler):
         assert agrees(policy, core.run(observations), observations)
 
 
+def test_channels_of_very_different_scales_keep_their_accuracy():
+    layer, scales = convolution(Seeded(), Window((3, 4, 2), (2, 2)), 5), np.array([1e-4, 1e4])
+    policy = Policy(layer.with_parameters({"weights": layer.dense.weights / np.tile(scales, 4)}))
+    observations = (Seeded(1).values(1, 20, 24) * np.tile(scales, 12)).astype(np.float32)
+    program = planner.assemble(flattened(policy), lower_fixed, TUNINGS[0])
+    assert np.abs(program.run(observations) - policy.run(observations)).max() < 2e-6
+
+
 def test_a_convolution_gives_the_sums_that_were_worked_out_by_hand():
     layer = Convolution(Dense([[1, 10, 100, 1000]], [0.5]), Window((2, 3, 1), (2, 2), (1, 2), (0, 1, 0, 0)))
     assert Policy(layer).run([[[1, 2, 3, 4, 5, 6]]]).tolist() == [[[4010.5, 6532.5]]]

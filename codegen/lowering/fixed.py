@@ -91,10 +91,8 @@ def _balanced(steps: list[Step], tolerated: float) -> list[Step]:
                 exponent = np.frexp(strength)[1] - np.frexp(strength.max())[1]
                 used = (strength > 0) & (exponent > -100)
                 result.append(Step(label, _scaling(used * 2.0**exponent, layer.input_size)))
-                matrix = fold_forward(
-                    _scaling(used * 2.0 ** -exponent.clip(-100, 0), matrix.input_size), matrix
-                )
-                layer = replace(layer, dense=matrix) if isinstance(layer, Convolution) else matrix
+                undo = _scaling(used * 2.0 ** -exponent.clip(-100, 0), matrix.input_size)
+                layer = layer.with_parameters(fold_forward(undo, matrix).parameters)
         result += [Step(label, layer), *rest]
     return fused(result)
 
@@ -240,14 +238,14 @@ class _Matrices:
         curve = None if layer.activation in _STRAIGHT else self._curve(layer.activation, layer.alpha)
         exponent, gains = 0, None
         if curve and not product.scales_rows:
-            shared, exponent = scales.curve_unit(curve, unit.max())
+            shared, exponent = scales.curve_unit(curve, float(unit.max()))
             unit = np.full(size, shared)
         elif following and not curve:
             unit = scales.by_importance(unit, following)
         gain = scales.input_gain(weights, scale, unit, product)
         unit = sum_unit = np.maximum(unit, scales.weight_units(weights / gain, product)) * (unit > 0)
         if curve and product.scales_rows:
-            shared, exponent = scales.curve_unit(curve, 2.001 * unit.max())
+            shared, exponent = scales.curve_unit(curve, 2.001 * float(unit.max()))
             gains = np.ceil(unit / shared * 2**16).astype(np.int64)
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
         row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
@@ -299,7 +297,7 @@ class _Matrices:
             scales.finest_units(driven, scale, scales.steady_reach(layer)[order] * np.abs(factor), product),
             scales.finest_units(recalled, memory, np.zeros(3 * size), product),
         )
-        unit, exponent = scales.curve_unit(curve, finest.max())
+        unit, exponent = scales.curve_unit(curve, float(finest.max()))
         gain = scales.input_gain(driven, scale, np.full(3 * size, unit), product)
         memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
         self._scale_input(gain, layer.input_size)

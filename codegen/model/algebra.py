@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,14 @@ def as_rescale(standardize: Standardize) -> Rescale:
     return Rescale(factor, -standardize.mean * factor)
 
 
-def fold_forward(before: Rescale, layer: Dense | GRU | LSTM) -> Dense | GRU | LSTM:
+def fold_forward[Matrix: Dense | GRU | LSTM](before: Rescale, layer: Matrix) -> Matrix:
     """One layer that does `before`, then `layer`."""
     names = ("weights", "biases") if isinstance(layer, Dense) else ("weights_input", "biases_input")
     weights, biases = (layer.parameters[name].astype(np.float64) for name in names)
-    folded: dict[str, Any] = {names[0]: weights * before.scale, names[1]: biases + weights @ before.offset}
-    return replace(layer, **folded)
+    folded: Matrix = layer.with_parameters(
+        {names[0]: weights * before.scale, names[1]: biases + weights @ before.offset}
+    )
+    return folded
 
 
 def fold_backward(linear: Dense, after: Rescale) -> Dense:

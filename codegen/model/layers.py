@@ -1,7 +1,7 @@
 """The leaves of a network, each with its reference maths."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,7 +36,7 @@ class Layer(ABC):
 
     def stepper(self) -> Callable[[Floats], Floats]:
         """A function from [batch, in] to [batch, out] that starts from reset and remembers between calls."""
-        memory = self.memory.astype(np.float64)
+        memory: Floats = self.memory.astype(np.float64)
 
         def step(x: Floats) -> Floats:
             nonlocal memory
@@ -66,7 +66,7 @@ class Layer(ABC):
         fields = {name: getattr(self, name) for name in getattr(self, "__dataclass_fields__", ())}
         return {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
 
-    def with_parameters(self: Any, arrays: dict[str, Floats]) -> Any:
+    def with_parameters(self: Any, arrays: Mapping[str, Floats]) -> Any:
         return replace(self, **arrays)
 
     @property

@@ -122,7 +122,8 @@ def in_line(graph: Graph) -> list[Layer]:
 
 def _peeled(graph: Graph, wanted: Callable[[Layer], bool]) -> tuple[list[Layer], Graph | None, list[Layer]]:
     """Takes from both ends the wanted layers that everything passes through."""
-    nodes, start, end, head, tail = list(graph.nodes), graph.input, graph.output, [], []
+    nodes, start, end = list(graph.nodes), graph.input, graph.output
+    head, tail = list[Layer](), list[Layer]()
     while graph.readers[start] == 1 and (node := next((n for n in nodes if n.inputs == (start,)), None)):
         if not wanted(node.layer) or (graph.states and len(nodes) == 1):
             break

@@ -1,6 +1,7 @@
 """Layers that repeat over the windows of an image. A sequence, or a set of neighbours, is one row high."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -101,7 +102,7 @@ class Convolution(Layer):
     def multiply_adds(self) -> int:
         return self.window.count * self.dense.multiply_adds
 
-    def with_parameters(self, arrays: dict[str, Floats]) -> Convolution:
+    def with_parameters(self, arrays: Mapping[str, Floats]) -> Convolution:
         return Convolution(self.dense.with_parameters(arrays), self.window)
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
