@@ -59,7 +59,7 @@ def _vec_normalize(content: bytes) -> dict[str, Any] | None:
     if pickles.is_a(statistics, "RunningMeanStd"):
         return fields | {name: pickles.array(statistics.field(name)) for name in ("mean", "var")}
     # Each key of a Dict has its own statistics or none, and lies where the space puts it.
-    columns = []
+    columns: list[Any] = []
     with pickles.damage_refused():
         for key, box in pickles.mapping(wrapper.field("observation_space").field("spaces")).items():
             size, own = pickles.array(box.field("low")).size, pickles.mapping(statistics).get(key)

@@ -25,7 +25,8 @@ def observation_size(path: Path) -> int | None:
     with at(path):
         content = read_file(path)
         arrays = read_npz(content) if content.startswith(ZIP_SIGNATURE) else {}
-    return arrays["observations"].shape[-1] if np.ndim(arrays.get("observations")) else None
+    shape: tuple[int, ...] = np.shape(arrays.get("observations", 0))
+    return shape[-1] if shape else None
 
 
 def read_recording(path: Path, inputs: int, outputs: int) -> Recording:
@@ -117,9 +118,11 @@ def _from_log(log: FlightLog) -> Recording:
 def _thinned(episodes: list[Floats]) -> Floats:
     """All of a short recording; of a long one, unbroken stretches from its start to its end."""
     steps = np.concatenate(episodes)
-    if steps.shape[0] * steps.shape[1] <= _KEPT_ROWS:
+    sequences = len(steps[0])
+    if len(steps) * sequences <= _KEPT_ROWS:
         return steps
     length = min(len(steps), _KEPT_STEPS)
     count = _KEPT_ROWS // length
     starts = np.linspace(0, len(steps) - length, count).astype(int)
-    return steps[starts + np.arange(length)[:, None], np.arange(count) % steps.shape[1]]
+    stretches: Floats = steps[starts + np.arange(length)[:, None], np.arange(count) % sequences]
+    return stretches

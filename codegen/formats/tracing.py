@@ -6,7 +6,7 @@ a constant, which the real part holds. NumPy then slices, joins and overwrites i
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -106,7 +106,7 @@ class Tracer:
 
     def activate(self, x: Tensor, name: str) -> Tensor:
         for layer in activation_layers(name, x.size):
-            x = self.each(partial(replace, layer), x)
+            x = self.each(partial(copy, layer), x)
         return x
 
     def clip(self, x: Tensor, low: ArrayLike | None, high: ArrayLike | None) -> Tensor:
@@ -130,8 +130,9 @@ class Tracer:
             b = constant(b).astype(np.float64)
             if operation == "quotient":
                 return self.each(Rescale, a, 1 / b, 0)
-            scale, offset = {"sum": (1, b), "difference": (1, -b), "product": (b, 0)}[operation]
-            return self.each(Rescale, a, scale, offset)
+            if operation == "product":
+                return self.each(Rescale, a, b, 0)
+            return self.each(Rescale, a, 1, b if operation == "sum" else -b)
         if operation == "quotient":
             raise CodegenError("it divides by a value that depends on the observation")
         if not is_traced(a):
@@ -200,7 +201,7 @@ class Tracer:
         return [picked if ids.all() else self.builder.add(Rescale(np.ones(x.size), x.real.ravel()), picked)]
 
     def _picked(self, ids: Tensor, owners: Tensor) -> Value:
-        sources = np.unique(owners[owners >= 0]).tolist() or [0]
+        sources: list[int] = np.unique(owners[owners >= 0]).tolist() or [0]
         known = np.concatenate([np.arange(*self._starts[source : source + 2]) for source in sources])
         if len(sources) == 1 and np.array_equal(ids, known):
             return self._values[sources[0]]

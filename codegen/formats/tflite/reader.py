@@ -133,7 +133,8 @@ class _Model:
         return [result.reshape(shape) for result, shape in zip(results, shapes, strict=True)]
 
     def _single(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
-        tracer, (x, second, third) = self._tracer, [*arguments, None, None][:3]
+        padded: list[Any] = [*arguments, None, None]
+        tracer, (x, second, third) = self._tracer, padded[:3]
         if name in _ARITHMETIC:
             return tracer.arithmetic(_ARITHMETIC[name], x, second)
         if name in _ACTIVATIONS or name in _CLIPS:
@@ -147,8 +148,10 @@ class _Model:
                 return constant(x).astype(np.float32)
             case "SHAPE":
                 return np.array(x.shape)
-            case "CONCATENATION" | "PACK":
-                return (np.stack if name == "PACK" else np.concatenate)(arguments, options.get("Axis"))
+            case "CONCATENATION":
+                return np.concatenate(arguments, options.get("Axis"))
+            case "PACK":
+                return np.stack(arguments, options.get("Axis"))
             case "TRANSPOSE":
                 return np.transpose(x, constant(second))
             case "SLICE":
@@ -176,7 +179,9 @@ class _Model:
             case "ARG_MAX" if math.prod(shape) == 1:
                 return tracer.apply(Argmax(x.size), x)
             case "MEAN" | "REDUCE_MAX":
-                return tracer.reduce("mean" if name == "MEAN" else "max", x, constant(second).ravel(), False)
+                return tracer.reduce(
+                    "mean" if name == "MEAN" else "max", x, constant(second).ravel().tolist(), False
+                )
             case "CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
                 return np.moveaxis(self._slide(name, options, arguments, shape), 1, -1)
         raise CodegenError("this operator, or this use of it, is not supported")

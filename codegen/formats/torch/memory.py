@@ -1,13 +1,13 @@
 """The tensors that a TorchScript module carries from one call to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.formats.tracing import ShapeError, Tensor, Tracer, constant
-from codegen.model import GRU, LSTM, State, Value
+from codegen.model import GRU, LSTM, Layer, State, Value
 
 _KEEP_STATE = "keep each state in a buffer that forward() overwrites with the layer's new state, unchanged"
 
@@ -68,7 +68,7 @@ class Memory:
         )
         assert driven is not None and recalled is not None
         offsets = [np.zeros(len(driven)) if each is None else each for each in biases]
-        kind = GRU if len(states) == 1 else LSTM
+        kind: Callable[..., Layer] = GRU if len(states) == 1 else LSTM
         layer = kind(driven, offsets[0], recalled, offsets[1], *map(self._initial, states))
         # An LSTM's cell state stays inside the layer, so no node gives that value.
         results = [self._tracer.apply(layer, x), *(self._tracer.tensor(Value(s.size)) for s in states[1:])]
@@ -79,5 +79,5 @@ class Memory:
     def _initial(self, state: Tensor) -> Tensor:
         for _, elements, initial in self._buffers:
             if np.isin(state, elements).all() and not self._successors.keys() & state.ravel().tolist():
-                return initial[(state.ravel() - elements[0]).imag.astype(int)]
+                return np.asarray(initial[(state.ravel() - elements[0]).imag.astype(int)])
         raise CodegenError(f"its state is not kept from step to step; {_KEEP_STATE}, or export it to ONNX")

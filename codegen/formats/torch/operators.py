@@ -375,13 +375,13 @@ class Operators:
         return self._tracer.convolve(x, (1, len(weights), *counts), given, weights, biases)
 
     def max_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
-        padding, dilation, rounds_up = *rest, *([0], [1], False)[len(rest) :]
+        padding, dilation, rounds_up = _filled(rest, [0], [1], False)
         if set(dilation) != {1}:
             raise CodegenError("dilated pooling is not supported")
         return self._pool("MaxPool", x, kernel, stride, padding, rounds_up)
 
     def avg_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
-        padding, rounds_up, counts_padding, divisor = *rest, *([0], False, True, None)[len(rest) :]
+        padding, rounds_up, counts_padding, divisor = _filled(rest, [0], False, True, None)
         if divisor is not None:
             raise CodegenError("divisor_override is not supported")
         return self._pool("AveragePool", x, kernel, stride, padding, rounds_up, counts_padding)
@@ -420,6 +420,10 @@ def is_in_place(name: str) -> bool:
 
 def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
+
+
+def _filled(given: Sequence[Any], *defaults: Any) -> list[Any]:
+    return [*given, *defaults[len(given) :]]
 
 
 def _each(values: Sequence[int], x: Tensor) -> list[int]:
