@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from codegen.lowering.fixed_ops import FixedDense, GruSums
 from codegen.lowering.ops import CALL_BYTES, Array, Copy, Kind, Op
 from codegen.lowering.products import Product
@@ -124,6 +126,14 @@ class Program:
         """One call for each function that the header defines."""
         ops = [*self.ops, *self.memories.values()]
         return list({part.kernel: part for op in ops for part in op.parts}.values())
+
+    @property
+    def words(self) -> Array:
+        """All constants in order, as unsigned bits."""
+        arrays = [constant.values for constant in self.constants.values()]
+        return np.concatenate(
+            [a.view(np.uint32) if a.dtype.kind == "f" else a.astype(np.uint32) for a in arrays]
+        )
 
     @property
     def constant_bytes(self) -> int:

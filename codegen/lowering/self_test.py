@@ -44,12 +44,7 @@ def plan_self_test(policy: Policy, program: Program) -> SelfTest:
 
 def _checksum(program: Program) -> int:
     """checksum = checksum * multiplier + word, over every constant in order."""
-    words = np.concatenate(
-        [
-            values.view(np.uint32) if values.dtype.kind == "f" else values.astype(np.uint32)
-            for _, values in program.constants.values()
-        ]
-    )
+    words = program.words
     powers = np.full(len(words), _CHECKSUM_MULTIPLIER, np.uint32)
     powers[0] = 1
     return int((words[::-1] * powers.cumprod(dtype=np.uint32)).sum(dtype=np.uint32))

@@ -51,10 +51,12 @@ def c_files(
     *,
     split: bool = False,
     facts: Mapping[str, str] | None = None,
+    defines_weights: bool = True,
 ) -> dict[str, str]:
     """`facts` go into the comment on top."""
     values = {**naming(name), **description(policy), "program": program, "split": split, "facts": facts or {}}
     values |= {"self_test": plan_self_test(policy, program), "test_buffer": TEST_BUFFER}
+    values["defines_weights"] = defines_weights
     files = {f"{name}.h": render("c/header.h", **values)}
     if split:
         files[f"{name}.c"] = render("c/source.c", **values)

@@ -46,7 +46,7 @@ def verify(policy: Policy, lowered: Lowered, target: Target, progress: Progress)
     files = c_files(policy, lowered.program, "policy")
     usual = _probes(policy)[0]
     with ThreadPoolExecutor(1) as beside:  # each compiler takes seconds over a large policy
-        in_cpp = beside.submit(replay_cpp, policy, files, usual)
+        in_cpp = beside.submit(replay_cpp, policy, lowered.program, usual)
         with compiled(files, (policy.input_size, policy.output_size), target) as runner:
             checks = check_runner(policy, runner, progress, lowered.tolerances)
         (stepped, evaluated), expected = in_cpp.result(), policy.run(usual)

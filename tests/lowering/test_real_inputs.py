@@ -46,6 +46,11 @@ def test_a_folded_normaliser_is_within_tolerance_or_refused(tmp_path, means, pre
         assert means.any() and "`example`" in str(refusal)
 
 
+def test_int16_takes_a_trained_policy_whose_normaliser_is_folded(tmp_path):
+    policy = codegen.load(DATA / "cases" / "alt_folded.onnx", normalizer="none")
+    assert error(policy, real(MEANS, SPREADS), "int16", tmp_path) < ALLOWED["int16"]
+
+
 def test_the_weights_give_away_a_folded_normaliser():
     centre, spread, _ = usual_range(folded(1, MEANS, SPREADS))
     assert (np.abs(centre - MEANS) < 2 * SPREADS).all() and (np.abs(np.log(spread / SPREADS)) < 1).all()
