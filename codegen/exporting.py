@@ -6,14 +6,14 @@ from pathlib import Path
 
 from codegen.errors import CodegenError
 from codegen.flight.adapters import Firmware
-from codegen.flight.adapters.adapter import OPTIONAL_FILES, Adapter, Request, adapt
+from codegen.flight.adapters.adapter import Adapter, Request, adapt
 from codegen.flight.aircraft_files import one_airframe
 from codegen.lowering import Lowered, lower
 from codegen.model import Airframe, Policy
 from codegen.model.interface import explained
 from codegen.model.policy import require_policy
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
-from codegen.outputs import replace_outputs
+from codegen.outputs import listed_binaries, replace_outputs
 from codegen.persist_code.c import c_files
 from codegen.persist_code.cpp import cpp_files
 from codegen.persist_code.names import check_name
@@ -93,7 +93,9 @@ def export(
         texts = {str(Path(adapter.header_folder, file)): text for file, text in headers.items()}
         # Left behind, these would hold an earlier policy.
         stale = [Path(adapter.header_folder, name + end) for end in (".c", ".hpp", "_flight.h")]
-        stale += map(Path, OPTIONAL_FILES) if firmware or (folder / f"{name}_flight.h").exists() else []
+        stale += (
+            map(Path, listed_binaries(folder)) if firmware or (folder / f"{name}_flight.h").exists() else []
+        )
     files = {**texts, **adapter.files}
     contents = {file: text.encode() if isinstance(text, str) else text for file, text in files.items()}
     export_hash, contents = stamped(contents)

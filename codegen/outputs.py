@@ -12,6 +12,7 @@ from codegen.files import write_atomically
 from codegen.persist_code.rendering import MARKER, STARTER
 
 _SEAL = re.compile(rb" Checksum [0-9a-f]{8}\.")
+_LISTING = re.compile(r"^\| (\w+\.\w+) \| `([0-9a-f]{64})` \|", re.MULTILINE)
 _REFUSALS = {
     "foreign": "exists and was not written by codegen",
     "edited": "was edited after codegen wrote it",
@@ -40,6 +41,15 @@ def replace_outputs(contents: Mapping[Path, bytes], stale: Iterable[Path], force
 def require_replaceable(path: Path, remedy: str = "move it, or give `force=True`") -> None:
     if (origin := _origin(path)) in _REFUSALS:
         raise CodegenError(f"{path} {_REFUSALS[origin]}; {remedy}")
+
+
+def listed_binaries(folder: Path) -> dict[str, str]:
+    """A binary file has no place for a comment, so our README beside it holds its name and its hash."""
+    readme = folder / "README.md"
+    try:
+        return dict(_LISTING.findall(readme.read_text(errors="replace"))) if readme.is_file() else {}
+    except OSError as error:
+        raise CodegenError(f"cannot read {readme}: {error.strerror}") from None
 
 
 def _sealed(content: bytes) -> bytes:
@@ -73,7 +83,7 @@ def _origin(path: Path) -> Literal["ours", "unsealed", "edited", "foreign"] | No
 
 
 def _is_listed(path: Path, content: bytes) -> bool:
-    """A binary file has no place for a comment, so our README beside it holds its hash."""
-    readme = path.with_name("README.md")
-    row = f"| {path.name} | `{hashlib.sha256(content).hexdigest()}` |"
-    return b"\0" in content and readme.is_file() and row.encode() in readme.read_bytes()
+    return (
+        b"\0" in content
+        and listed_binaries(path.parent).get(path.name) == hashlib.sha256(content).hexdigest()
+    )

@@ -18,8 +18,6 @@ from codegen.persist_code.c import naming
 from codegen.persist_code.rendering import render
 from codegen.targets import Target
 
-OPTIONAL_FILES = ("policy.tar",)  # written for some policies only, so an earlier one may be lying about
-
 # A policy trained for one aircraft puts up with this much less or more thrust at its hovering speed.
 _THRUST_SHARES = 0.75, 1.33
 # Those of RAPTOR's aircraft, which lift 1.5 to 5 times their weight, widened likewise and a little more.
