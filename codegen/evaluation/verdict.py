@@ -7,18 +7,20 @@ from typing import Literal, NamedTuple
 from codegen.evaluation.comparison import Comparison
 from codegen.evaluation.results import Evaluation
 from codegen.evaluation.trials import MOST_JITTER
+from codegen.model.closed_loop import NEAR
 from codegen.model.training import FIT_TO_FLY
 
 _SLACK = 2  # a figure counts against a policy from this many times its goal
 _HEADLINES = {
     "unfit": "Do not fly this policy.",
+    "hovers": "This policy holds a calm hover, but an upset may crash it.",
     "limited": "This policy flies in simulation, within limits.",
     "fit": "This policy is fit for a careful first flight.",
 }
 
 
 class Verdict(NamedTuple):
-    level: Literal["unfit", "limited", "fit"]
+    level: Literal["unfit", "hovers", "limited", "fit"]
     reasons: list[str]  # whole sentences
 
     @property
@@ -33,6 +35,11 @@ def verdict(evaluation: Evaluation, flaw: str, latency: float) -> Verdict:
     faults = [f"Its training says that {flaw}."] if flaw else []
     if success < FIT_TO_FLY:
         faults.append(f"{starts}, and {FIT_TO_FLY:.0%} are needed.")
+        if evaluation.comparison:
+            calm = evaluation.margins["wind"].survival[0]
+            faults.append(_hover(calm, evaluation.comparison.latency))
+            if calm >= FIT_TO_FLY and not flaw:
+                return Verdict("hovers", faults)
     if faults:
         return Verdict("unfit", faults)
     if limits := list(_limits(evaluation, latency)):
@@ -40,6 +47,13 @@ def verdict(evaluation: Evaluation, flaw: str, latency: float) -> Verdict:
     trials = ", and does well in every trial" if evaluation.comparison else ""
     return Verdict(
         "fit", [f"{starts}{trials}.", "A simulation is only as good as the airframe that it was given."]
+    )
+
+
+def _hover(share: float, latency: float) -> str:
+    return (
+        f"Started in a calm hover, with the standard noise and {1000 * latency:g} ms of delay,"
+        f" {share:.0%} of its flights stay within {NEAR} m."
     )
 
 
