@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import codegen
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.builds import CC, CORE, FIRMWARE, has
 from tests.support.flying import (
@@ -211,9 +212,21 @@ def test_a_policy_for_propellers_that_turn_outwards_needs_them(tmp_path):
     airframe = replace(CRAZYFLIE, rotor_directions=-CRAZYFLIE.rotor_directions)
     firmware = Firmware(tmp_path, "betaflight", SOURCE, replace(raptor(), airframe=airframe))
     for props_out in (0, 1):
-        betaflight = Betaflight(firmware, throttle=1, props_out=props_out, hover_throttle=1800)
+        betaflight = Betaflight(firmware, throttle=1, props_out=props_out, hover_throttle=1700)
         betaflight.tick()
         assert betaflight.active == props_out
+
+
+def test_export_gives_the_hover_throttles_and_refuses_those_that_betaflight_cannot_be_set_to(tmp_path):
+    def export(hover):
+        curve = np.array([0, 0, CRAZYFLIE.mass * 9.81 / 4 / hover**2])
+        meaning = {"airframe": replace(CRAZYFLIE, thrust_curve=curve), "policy_hz": 100}
+        codegen.export(raptor(), tmp_path, firmware="betaflight", allow_unflown=True, **meaning)
+        return (tmp_path / "README.md").read_text()
+
+    assert "takes 1431 to 1574." in export(hover=0.5)  # speeds of 0.433 and 0.577
+    with pytest.raises(codegen.CodegenError, match=r"1731 or more, but .* ends at 1700"):
+        export(hover=0.846)
 
 
 def test_a_policy_that_sees_no_position_needs_none(tmp_path):
