@@ -198,5 +198,5 @@ def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
 
 @pytest.mark.parametrize("options", [{"precision": "int16"}, {"split": True}, {"firmware": "cmake"}], ids=str)
 def test_rltools_format_takes_none_of_our_kernels_options(tmp_path, options):
-    with pytest.raises(CodegenError, match=f"leave out.*--{next(iter(options))}"):
+    with pytest.raises(CodegenError, match=f"leave out.*`{next(iter(options))}`"):
         codegen.export(Policy(Seeded().dense(2, 2)), tmp_path, format="rltools", **options)

@@ -19,6 +19,13 @@ from codegen.model.terms import Array
 CORNERS = ("FR", "BR", "BL", "FL")  # front right, and so on
 
 
+def _between(values: Array, low: Array | float, high: Array | float) -> Array:
+    """np.clip takes several times as long on small arrays."""
+    raised: Array = np.maximum(values, low)
+    result: Array = np.minimum(raised, high)
+    return result
+
+
 class Rotors:
     """An airframe's rotors, and the speeds from 0 to 1 that give the forces asked of them."""
 
@@ -41,7 +48,7 @@ class Rotors:
         return float(self.speeds(np.array(self.airframe.mass * GRAVITY / ROTORS - self.idle)))
 
     def speeds(self, forces: Array) -> Any:
-        forces = np.minimum(np.maximum(forces, 0), self.full)
+        forces = _between(forces, 0, self.full)
         root = np.sqrt(4 * self.square * forces + self.linear**2)
         if self.square > 0.25 * self.linear:
             return (root - self.linear) / (2 * self.square)
@@ -52,11 +59,12 @@ class Rotors:
         mixer, full = self._mixer, self.full
         forces = mixer[:, :1] * thrust + mixer[:, 1:3] @ moments[:2] - self.idle
         lowest, highest = forces.min(0), forces.max(0)
-        shift = np.minimum(np.maximum(-lowest, 0), full - highest)
+        shift = _between(-lowest, 0, full - highest)
         forces += np.where(highest - lowest > full, (full - highest - lowest) / 2, shift)
-        forces = np.minimum(np.maximum(forces, 0), full)
+        forces = _between(forces, 0, full)
         one, other = -forces / mixer[:, 3:], (full - forces) / mixer[:, 3:]
-        yaw = np.minimum(np.maximum(moments[2], np.minimum(one, other).max(0)), np.maximum(one, other).min(0))
+        least, most = np.minimum(one, other).max(0), np.maximum(one, other).min(0)
+        yaw = _between(moments[2], least, most)
         return self.speeds(forces + mixer[:, 3:] * yaw)
 
     def following(self, lift: Array, turning: Array) -> Any:

@@ -122,8 +122,11 @@ def _heading(view: View, _: Term) -> Any:
 
 def _euler(view: View, _: Term) -> Array:
     r = view.rotation
-    pitch = np.arctan2(-r[2, 0], np.hypot(r[2, 1], r[2, 2]))
-    return np.stack([np.arctan2(r[2, 1], r[2, 2]), pitch, np.arctan2(r[1, 0], r[0, 0])])
+    level: Array = np.hypot(r[2, 1], r[2, 2])
+    sines: Array = np.stack([r[2, 1], -r[2, 0], r[1, 0]])
+    cosines: Array = np.stack([r[2, 2], level, r[0, 0]])
+    angles: Array = np.arctan2(sines, cosines)
+    return angles
 
 
 def _lookahead(view: View, term: Term) -> Array:

@@ -17,7 +17,18 @@ from tests.support.policies import checkpoint
 FOLDER = "mön dossier"
 WRITERS = {
     "export": ["export", "--split", "--out", FOLDER],
-    "adapter": ["export", "--firmware", "px4", "--policy-hz", 100, "--format", "c", "--out", FOLDER],
+    "adapter": [
+        "export",
+        "--firmware",
+        "px4",
+        "--policy-hz",
+        100,
+        "--format",
+        "c",
+        "--allow-unflown",
+        "--out",
+        FOLDER,
+    ],
     "convert": ["convert", f"{FOLDER}/copie été.tar", "--force"],
     "bench": ["bench", "--counter", FOLDER],
     "evaluate": ["evaluate", "--env", "quadrotor", "--episodes", 1, "--report", f"{FOLDER}/a b.html"],

@@ -122,4 +122,5 @@ def test_probes_pass_both_ends_of_every_clip_and_activation():
     ids=["known", "unknown", "no object", "no JSON"],
 )
 def test_the_layout_gives_indices_only_where_the_sizes_add_up(meta, layout):
-    assert observation_layout(Policy(Seeded().dense(11, 1), meta=meta)) == layout
+    components = observation_layout(Policy(Seeded().dense(11, 1), meta=meta))
+    assert [(part.name, part.span) for part in components] == layout
