@@ -24,3 +24,8 @@ def at(place: object) -> Iterator[None]:
 def quoted(text: str) -> str:
     """Text from a file, made short and safe for a terminal."""
     return repr(text if len(text) <= 80 else text[:80] + "...")
+
+
+def shown(text: str) -> str:
+    """The same without quotes, for a row of a report."""
+    return repr(text if len(text) <= 200 else text[:200] + "...")[1:-1]

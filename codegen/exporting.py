@@ -1,5 +1,6 @@
 """Export: lower a policy, render it, and put the files in a folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ from codegen.model import Airframe, Policy
 from codegen.model.interface import explained
 from codegen.model.policy import require_policy
 from codegen.options import DEFAULT_PRECISION, DEFAULT_TARGET, Format, RLtoolsLayout, chosen
-from codegen.outputs import listed_binaries, replace_outputs
+from codegen.outputs import Changes, listed_binaries, replace_outputs
 from codegen.persist_code.c import c_files
 from codegen.persist_code.cpp import cpp_files
 from codegen.persist_code.names import check_name
@@ -58,13 +59,13 @@ def export(
     """
     require_policy(policy)
     check_name(name)
-    if Path(out).suffix in (".h", ".hpp", ".c") and not Path(out).is_dir():
+    folder = Path(out)
+    if folder.suffix in (".h", ".hpp", ".c") and not folder.is_dir():
         raise CodegenError(f"`out` takes a folder, not {out}; the files in it are named by `name`")
     if (firmware is not None or format == Format.RLTOOLS) and not allow_unfinished:
         policy.require_finished()
     meaning = observation, action, policy_hz, None if airframe is None else one_airframe(airframe)
     policy = explained(policy, *meaning)
-    folder, lowered, adapter, stale = Path(out), None, Adapter(None), []
     if chosen(Format, format) is Format.RLTOOLS:
         if split or name != "policy" or firmware:
             raise CodegenError(
@@ -72,33 +73,43 @@ def export(
             )
         if precision != DEFAULT_PRECISION or tolerance:
             raise CodegenError("RLtools' checkpoint.h holds floats; leave out `precision` and `tolerance`")
-        texts = rltools_files(policy, chosen(RLtoolsLayout, rltools_layout))
-    else:
-        if rltools_layout != RLtoolsLayout.CURRENT:
-            raise CodegenError("`rltools_layout` is for RLtools' checkpoint.h; give `format='rltools'` too")
-        lowered = lower(policy, target_named(target), precision, tolerance)
-        if firmware is not None:
-            request = Request(policy, name, split, target_named(target), lowered.program, any(meaning))
-            adapter = adapt(chosen(Firmware, firmware), request)
-        if adapter.budget:
-            adapter.budget.require(policy, lowered.program)
-        if adapter.flight and not allow_unflown:
-            adapter.flight.preflight.require_passed()
-        facts = {"Target": target_named(target).name, "Precision": precision, "Error": lowered.accuracy}
-        headers = c_files(policy, lowered.program, name, split=split, facts=facts)
-        if format == Format.CPP:
-            headers |= cpp_files(policy, name)
-        if adapter.flight:
-            headers |= adapter.flight.header(name)
-        texts = {str(Path(adapter.header_folder, file)): text for file, text in headers.items()}
-        # Left behind, these would hold an earlier policy.
-        stale = [Path(adapter.header_folder, name + end) for end in (".c", ".hpp", "_flight.h")]
-        stale += (
-            map(Path, listed_binaries(folder)) if firmware or (folder / f"{name}_flight.h").exists() else []
+        export_hash, changes = _write(
+            folder, rltools_files(policy, chosen(RLtoolsLayout, rltools_layout)), [], force
         )
-    files = {**texts, **adapter.files}
-    contents = {file: text.encode() if isinstance(text, str) else text for file, text in files.items()}
-    export_hash, contents = stamped(contents)
-    paths = {folder / file: content for file, content in contents.items()}
-    changes = replace_outputs(paths, [folder / file for file in stale], force)
+        return Export(*changes, export_hash, None, Adapter(None))
+    if rltools_layout != RLtoolsLayout.CURRENT:
+        raise CodegenError("`rltools_layout` is for RLtools' checkpoint.h; give `format='rltools'` too")
+
+    machine = target_named(target)
+    lowered, adapter = lower(policy, machine, precision, tolerance), Adapter(None)
+    if firmware is not None:
+        request = Request(policy, name, split, machine, lowered.program, any(meaning))
+        adapter = adapt(chosen(Firmware, firmware), request)
+    if adapter.budget:
+        adapter.budget.require(policy, lowered.program)
+    if adapter.flight and not allow_unflown:
+        adapter.flight.preflight.require_passed()
+
+    facts = {"Target": machine.name, "Precision": precision, "Error": lowered.accuracy}
+    headers = c_files(policy, lowered.program, name, split=split, facts=facts)
+    if format == Format.CPP:
+        headers |= cpp_files(policy, name)
+    if adapter.flight:
+        headers |= adapter.flight.header(name)
+    files = {str(Path(adapter.header_folder, file)): text for file, text in headers.items()}
+
+    # Left behind, these would hold an earlier policy.
+    stale = [str(Path(adapter.header_folder, name + end)) for end in (".c", ".hpp", "_flight.h")]
+    if firmware or (folder / f"{name}_flight.h").exists():
+        stale += listed_binaries(folder)
+    export_hash, changes = _write(folder, {**files, **adapter.files}, stale, force)
     return Export(*changes, export_hash, lowered, adapter)
+
+
+def _write(
+    folder: Path, files: Mapping[str, str | bytes], stale: list[str], force: bool
+) -> tuple[str, Changes]:
+    encoded = {file: text.encode() if isinstance(text, str) else text for file, text in files.items()}
+    export_hash, contents = stamped(encoded)
+    paths = {folder / file: content for file, content in contents.items()}
+    return export_hash, replace_outputs(paths, [folder / file for file in stale], force)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer, TyperException
 
-from codegen.cli.parsing import Command, as_flags, spread
+from codegen.cli.parsing import Command, Group, as_flags, spread
 from codegen.errors import CodegenError
 from codegen.release import RELEASE
 
@@ -54,6 +54,7 @@ def run(words: list[str]) -> None:
 def application(words: list[str]) -> Typer:
     """Holds only the command that `words` name, if they do, so that none waits for another's imports."""
     app = Typer(
+        cls=Group,
         callback=_root,
         epilog="Example: codegen export checkpoint.h5",
         no_args_is_help=True,

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from inspect import Parameter, Signature, signature
 from itertools import pairwise
 from typing import Any
 
 from typer import BadParameter
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 _NUMBER = re.compile(r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
 _KEYWORD = re.compile(r"`(\w+)(?:='?([^`']*)'?)?`")
@@ -17,11 +17,22 @@ _KEYWORD = re.compile(r"`(\w+)(?:='?([^`']*)'?)?`")
 SEVERAL = "X..."  # the metavar of an option that takes every number after it
 
 
+def _show_flags_bare(options: Iterable[object]) -> None:
+    """Or each would seem to take a <bool>."""
+    for option in options:
+        if isinstance(option, TyperOption) and option.is_flag:
+            option.metavar = " "
+
+
+class Group(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _show_flags_bare(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+
 class Command(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        for option in self.get_params(ctx):
-            if isinstance(option, TyperOption) and option.is_flag:
-                option.metavar = " "  # or it would seem to take a <bool>
+        _show_flags_bare(self.get_params(ctx))
         super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from codegen.errors import shown
 from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
-from codegen.persist_code.rendering import comment
 from codegen.targets import Target
 
 Row = tuple[str, str]
 
 
 def name_row(policy: Policy) -> Row:
-    return "Checkpoint", comment(policy.name) or "unnamed"
+    return "Checkpoint", shown(policy.name) or "unnamed"
 
 
 def layer_rows(policy: Policy) -> Iterator[Row]:
@@ -55,7 +55,7 @@ def example_row(policy: Policy) -> Row:
 
 
 def action_row(policy: Policy) -> Row:
-    meaning = f" ({comment(policy.action_meaning)})" if policy.action_meaning else ""
+    meaning = f" ({shown(policy.action_meaning)})" if policy.action_meaning else ""
     bounds = "bounded" if policy.bounded else "not bounded: clamp them before they reach an actuator"
     return "Actions", f"{policy.output_size}{meaning}, {bounds}"
 
@@ -63,14 +63,14 @@ def action_row(policy: Policy) -> Row:
 def airframe_rows(policy: Policy) -> Iterator[Row]:
     if (frame := policy.airframe) is not None:
         facts = f"{frame.mass:.4g} kg, thrust to weight {frame.thrust_to_weight:.2f}"
-        yield "Airframe", f"{comment(frame.name)}, {facts}"
+        yield "Airframe", f"{shown(frame.name)}, {facts}"
 
 
 def training_rows(policy: Policy) -> Iterator[Row]:
     if policy.conditions:
         yield "Trained for", str(policy.conditions)
     if policy.score:
-        yield "Trained to", comment(str(policy.score))
+        yield "Training score", shown(str(policy.score))
     yield from flaw_rows(policy)
 
 
@@ -79,15 +79,23 @@ def flaw_rows(policy: Policy) -> Iterator[Row]:
         yield "Do not fly it", policy.flaw
 
 
-def size_rows(lowered: Lowered) -> list[Row]:
+def _precision(lowered: Lowered, precision: str) -> str:
+    """Only what bears on the speed. That float32 mostly runs on integers is no concern of the user's."""
+    if lowered.fell_back:
+        return f"{precision}, on slower kernels, since the faster ones lose accuracy on these weights"
+    wider = ", ".join(f"{label} has {bits} bits" for label, bits in lowered.program.wider_layers.items())
+    return f"{precision}; to stay within the tolerance, {wider}" if wider else precision
+
+
+def size_rows(lowered: Lowered, precision: str) -> list[Row]:
     program = lowered.program
     flash = f"about {program.flash_bytes:,} bytes, of which " if program.tuned else ""
     tolerance = lowered.tolerances.usual
-    allowed = f"{tolerance.error:g}" + ", relative to the actions' size" * tolerance.is_relative
+    unit = "times the actions' size" if tolerance.is_relative else "in the action's units"
     return [
-        ("Kernels", lowered.description),
+        ("Precision", _precision(lowered, precision)),
         ("Error", lowered.accuracy),
-        ("Tolerance", allowed),
+        ("Tolerance", f"{tolerance.error:g} {unit}"),
         ("Flash", f"{flash}{program.constant_bytes:,} bytes of weights and tables"),
         ("RAM", f"{program.ram_bytes:,} bytes"),
     ]

@@ -50,15 +50,6 @@ class Lowered(NamedTuple):
     def accuracy(self) -> str:
         return f"at most {self.error:.1e} on a sample, in the action's units, against the float64 reference"
 
-    @property
-    def description(self) -> str:
-        program = self.program
-        if not program.uses_integers:
-            return "float; the faster ones lose accuracy on these weights" if self.fell_back else "float"
-        wider = [f"{label} has {bits} bits" for label, bits in program.wider_layers.items()]
-        kernels = f"{program.weight_bits}-bit integer"
-        return f"{kernels}; to stay within the tolerance, {', '.join(wider)}" if wider else kernels
-
 
 def lower(policy: Policy, target: Target, precision: str, tolerance: float | None = None) -> Lowered:
     """The fastest program that, run in NumPy, gives the policy's actions; if none is close, the closest."""

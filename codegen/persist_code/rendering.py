@@ -100,5 +100,7 @@ def _lines(values: NDArray[Any]) -> list[str]:
     """Decimal literals that give the same bits back, a few to a line; hexadecimal ones would need C++17."""
     literal, numbers = "%#.9gf" if values.dtype == np.float32 else "%r", tuple(values.ravel().tolist())
     whole, rest = divmod(len(numbers), _LITERALS_IN_A_LINE)
-    lines = [", ".join([literal] * _LITERALS_IN_A_LINE)] * whole + [", ".join([literal] * rest)] * bool(rest)
+    lines = [", ".join([literal] * _LITERALS_IN_A_LINE)] * whole
+    if rest:
+        lines.append(", ".join([literal] * rest))
     return ("\n".join(lines) % numbers).splitlines()  # one call, since there may be millions

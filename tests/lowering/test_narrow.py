@@ -132,7 +132,7 @@ def test_a_tighter_tolerance_takes_slower_kernels_then_wider_layers_and_then_ref
     usual, tight, tighter = (lower(raptor(), CORE, "int16", error) for error in (None, 6e-4, 1e-4))
     assert set(usual.program.products.values()) == {PAIRS} and LONG_PAIRS in tight.program.products.values()
     assert tight.error <= 6e-4 < usual.error and not tight.program.wider_layers
-    assert tighter.error <= 1e-4 and "layer_1 has 32 bits" in tighter.description
+    assert tighter.error <= 1e-4 and tighter.program.wider_layers["layer_1"] == 32
     with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-06 is allowed.*tolerance"):
         lower(raptor(), CORE, "int16", 1e-6)
 

@@ -80,10 +80,10 @@ def run(
             policy_hz=meaning.policy_hz,
             airframe=airframe,
         )
-    _report(policy, result, name)
+    _report(policy, result, name, tuning.precision)
 
 
-def _report(policy: Policy, result: Export, name: str) -> None:
+def _report(policy: Policy, result: Export, name: str, precision: str) -> None:
     flight = result.adapter.flight
     rows = [
         name_row(policy),
@@ -93,7 +93,10 @@ def _report(policy: Policy, result: Export, name: str) -> None:
         *(_flight_rows(flight) if flight else [action_row(policy)]),
     ]
     if result.lowered is not None:
-        rows += [*size_rows(result.lowered), ("Hash", f"{result.hash}, which identifies this export")]
+        rows += [
+            *size_rows(result.lowered, precision),
+            ("Hash", f"{result.hash}, which identifies this export"),
+        ]
     elif policy.action_clip is not None:
         rows.append(("Left out", "the final clamp to [-1, 1], which RLtools' firmware applies itself"))
     rows += [(heading, as_flags(note)) for heading, note in result.adapter.notes]

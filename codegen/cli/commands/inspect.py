@@ -14,12 +14,12 @@ from codegen.cli.reports import (
     training_rows,
 )
 from codegen.cli.source import Source
-from codegen.errors import at
+from codegen.errors import at, shown
 from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
 from codegen.model.interface import observation_layout, observation_string
-from codegen.persist_code.rendering import comment
+from codegen.options import DEFAULT_PRECISION
 
 EXAMPLE = "checkpoint.h5"
 
@@ -65,7 +65,7 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             ram=lowered.program.ram_bytes,
         )
         return
-    layout = [f"{part.span:8}{comment(part.name)}".strip() for part in observation_layout(policy)]
+    layout = [f"{part.span:8}{shown(part.name)}".strip() for part in observation_layout(policy)]
     print_table(
         [
             name_row(policy),
@@ -78,7 +78,7 @@ def _report(policy: Policy, lowered: Lowered, as_json: bool) -> None:
             ("Rate", f"{policy.control_hz:g} Hz" if policy.control_hz else "not stored"),
             *airframe_rows(policy),
             example_row(policy),
-            *size_rows(lowered),
+            *size_rows(lowered, DEFAULT_PRECISION),
             *training_rows(policy),
         ]
     )
