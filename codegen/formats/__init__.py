@@ -21,7 +21,6 @@ from codegen.formats.rltools.write_policy import policy_tree
 from codegen.formats.settling import Settler
 from codegen.formats.source import Choices, Reader, Source
 from codegen.formats.torch.archive import OLD_FORMAT
-from codegen.formats.torch.weights import TO_TORCHSCRIPT
 from codegen.model import Policy
 from codegen.model.policy import require_policy
 from codegen.options import Gates, chosen
@@ -88,7 +87,10 @@ def _reader(content: bytes, folder: Path) -> Reader:
     if content.startswith(ZIP_SIGNATURE):
         names = Zip(content).names
         if any(name.endswith("/archive_format") for name in names):
-            raise CodegenError(f"this is a program of torch.export, which is not read; {TO_TORCHSCRIPT}")
+            raise CodegenError(
+                "this is a program of torch.export, which is not read;"
+                " convert it with torch.onnx.export(torch.export.load(FILE), f='policy.onnx')"
+            )
         is_torch = any(name.endswith("/data.pkl") for name in names)
         return torch.reader(content) if is_torch else partial(sb3.read, content)
     if content.startswith(torch.OLD_SIGNATURE):

@@ -94,7 +94,7 @@ def test_a_bad_example_is_refused(tmp_path, arrays, message):
 
 
 def test_outputs_are_listed_with_their_shapes_and_a_constant_one_is_refused():
-    with pytest.raises(CodegenError, match=r"'13' \[1, 2\], '14' \[1, 1\]"):
+    with pytest.raises(CodegenError, match=r"'14' \[1, 1\]. Constant: '13' \[1, 2\]"):
         load_raw(THREE_OUTPUTS)
     with pytest.raises(CodegenError, match="the same for every observation"):
         load_raw(THREE_OUTPUTS, output="13")

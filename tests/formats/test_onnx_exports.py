@@ -88,7 +88,7 @@ def test_a_clamp_outside_the_network_is_the_policys_and_is_reached():
 
 @pytest.mark.parametrize("output", [None, "mean"])
 def test_several_outputs_are_listed_without_the_states(output):
-    with pytest.raises(CodegenError, match=r"`output=NAME`, from 'mu' .*, 'log_std' .*, 'value' \[1, 1\]$"):
+    with pytest.raises(CodegenError, match=r"'mu' \[1, 3\], 'value' \[1, 1\]. Constant: 'log_std' \[1, 3\]$"):
         codegen.load(ONNX / "heads-script-11.onnx", output=output)
     assert codegen.load(ONNX / "heads-script-11.onnx", output="value").output_size == 1
 

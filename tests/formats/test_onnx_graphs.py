@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import codegen
 from codegen import CodegenError
-from codegen.formats.onnx import operators
+from codegen.formats import activations
 from codegen.model import Activation
 from tests.support.command import in_this_process
 from tests.support.graphs import load_raw, runtime, write_graph
@@ -113,6 +113,13 @@ GRAPHS = {
     "norms of rows": "g = MatMul(x, w) n = LayerNormalization(g, v) y = LpNormalization(n)",
     "argmax": "g = MatMul(x, w) f = Flatten(g) s = Softmax(f) i = ArgMax<axis=1>(s) y = Cast<to=1>(i)",
     "of logs": "g = MatMul(x, w) f = Flatten(g) s = LogSoftmax(f) i = ArgMax<axis=1>(s) y = Cast<to=1>(i)",
+    "constants": "g = MatMul(x, w) p = Pad(g, past, half) m = Where(mask, p, half) y = Tile(m, twice)",
+    "of two values": "g = MatMul(x, w) a = Abs(g) m = Min(a, x) p = PRelu(m, v) y = HardSwish(p)",
+    "self-attention": "g = MatMul(x, w) t = Transpose<perm=[0, 2, 1]>(x) p = MatMul(g, t) y = Softmax(p)",
+    "layer norm of rows": """g = MatMul(x, w) m = ReduceMean<axes=[2]>(g) d = Sub(g, m) p = Pow(d, two)
+        s = ReduceMean<axes=[2]>(p) e = Add(s, half) r = Sqrt(e) y = Div(d, r)""",
+    "rms norm": """g = MatMul(x, w) p = Mul(g, g) s = ReduceMean<axes=[1, 2]>(p) e = Add(s, half)
+        r = Sqrt(e) i = Reciprocal(r) y = Mul(g, i)""",
     "causal": "p = Pad(x, past) c = Conv<dilations=[2]>(p, taps) y = Add(c, x)",
 }
 
@@ -121,6 +128,7 @@ GRAPHS = {
 @pytest.mark.parametrize("name", GRAPHS)
 def test_graphs_over_four_vectors(tmp_path, name, batch):
     numbers = {"order": [2, 0, 0], "one": [1], "least": 1e-12, "past": [0, 0, 2, 0, 0, 0]}
+    numbers |= {"half": 0.5, "two": 2.0, "twice": [1, 2, 1], "mask": [True, False, True, True, False]}
     signature, taps = f"(float[{batch}, 4, 3] x) => (y)", Seeded().values(4, 4, 2)
     path = write_graph(tmp_path / "g.onnx", signature, GRAPHS[name], **CONSTANTS, **numbers, taps=taps)
     assert agrees(path, (batch, 4, 3))
@@ -228,14 +236,13 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
     [
         (PLAIN, "g = MatMul(x, w) [last] y = Sin(g)", r"node 'last' \(Sin\): this operator is not"),
         (PLAIN, "g = MatMul(x, w) [odd] y = mine.Relu(g)", r"node 'odd' \(Relu\): this operator is not"),
-        (PLAIN, "g = MatMul(x, w) [ratio] y = Div(g, x)", r"node 'ratio' \(Div\): it is only supported as"),
-        (PLAIN, "g = MatMul(x, w) y = Concat<axis=1>(g, row)", "joins values with constants"),
-        (PLAIN, "g = MatMul(x, w) [bare] y = Erf(g)", r"node 'bare' \(Erf\): it is only supported as"),
+        (PLAIN, "g = MatMul(x, w) [ratio] y = Div(g, x)", r"node 'ratio' \(Div\): it is only supported on"),
+        (PLAIN, "g = MatMul(x, w) [bare] y = Erf(g)", r"node 'bare' \(Erf\): it is only supported on"),
         (PLAIN, "g = MatMul(x, w) y = Cast<to=7>(g)", "only a cast to float32"),
         (PLAIN, "z = Sub(v, v) d = Div(x, z) y = MatMul(d, w)", "divides value 0 by zero"),
-        (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"biases\[.\] is nan"),
-        (PLAIN, "y = Gemm(x, w, w)", r"a constant of \[3, 3\] does not fit \[1, 3\]"),
-        (PLAIN, "t = Transpose(x) y = Gemm(x, w, t)", r"a value of \[3, 1\] does not fit \[1, 3\]"),
+        (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"offset\[.\] is nan"),
+        (PLAIN, "y = Gemm(x, w, w)", r"do not fit its result, \[1, 3\]"),
+        (PLAIN, "t = Transpose(x) y = Gemm(x, w, t)", r"do not fit its result, \[1, 3\]"),
         (PLAIN, "y = Tanh(x)", "has no weights"),
         (PLAIN, "y = MatMul(x, absent)", "nothing gives the tensor 'absent'"),
         (PLAIN, "z = ConstantOfShape(huge) y = Add(x, z)", "over the limit"),
@@ -243,6 +250,8 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         ("(float16[1, 3] x) => (float16[1, 3] y)", "y = Tanh(x)", "export the model in float32"),
         ("(float[1, n] x) => (float[1, 3] y)", "y = MatMul(x, w)", "make only the batch dynamic"),
         ("(float[3, 3] x) => (float[3, 3] y)", "y = MatMul(w, x)", "each observation of the batch alike"),
+        ("(float[3, 3] x) => (y)", "s = Softmax<axis=0>(x) y = MatMul(s, w)", "gives other actions"),
+        (PLAIN, "g = MatMul(x, w) i = ArgMax<axis=1>(g) y = Gather(w, i)", "must be constant"),
         ("(float[3, 3] x) => (float[3, 3] y)", "y = Gemm(x, w, w)", "each observation of the batch alike"),
         (
             "(float[1, 3] x, float[1, 3] h_in) => (float[1, 3] y, float[1, 3] h_out)",
@@ -259,12 +268,18 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         (
             LOOPING,
             'y, n = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh, "", "", h) next = Tanh(n)',
-            "no output holds the next value",
+            "no output holds its next value",
+        ),
+        (
+            LOOPING.replace("[1, 1, 3] x", "[1, 5, 3] x"),
+            """t = Transpose<perm=[1, 0, 2]>(x)
+            y, next = GRU<hidden_size=3, linear_before_reset=1>(t, wi, wh, "", "", h)""",
+            "export one step",
         ),
         (
             LOOPING.replace("[1, 1, 3] x", "[5, 1, 3] x"),
             'y, next = GRU<hidden_size=3, linear_before_reset=1>(x, wi, wh, "", "", h)',
-            "export one step",
+            "another batch size",
         ),
     ],
 )
@@ -290,6 +305,6 @@ def test_statistics_that_were_never_filled_in_are_no_normaliser(tmp_path):
 
 def test_onnxs_evaluator_catches_a_wrong_reading(tmp_path, monkeypatch):
     path = write_graph(tmp_path / "g.onnx", PLAIN, "g = MatMul(x, w) y = Gelu(g)", 20, w=CONSTANTS["w"])
-    monkeypatch.setitem(operators.ACTIVATIONS, "Gelu", Activation.GELU_TANH)
+    monkeypatch.setitem(activations._NAMES, "gelu", Activation.GELU_TANH)
     with pytest.raises(CodegenError, match="evaluator gives other actions"):
         load_raw(path)

@@ -19,7 +19,7 @@ SCRIPTS = {
         ["torchscript_sequential", "torchscript_lstm", "estimator", "script_cells", "traced_senses"], RAW
     ),
     **{name: {} for name in ("torchscript_normalised", "torchscript_traced", "rsl_rl_gru_exported")},
-    "traced_windows": RAW,
+    **dict.fromkeys(["traced_windows", "script_formulas", "traced_states"], RAW),
     "script_residual": RAW | {"output": "0"},
 }
 WEIGHTS = {
@@ -92,6 +92,7 @@ def test_an_example_that_fits_two_activations_settles_nothing(tmp_path):
         ("state_dict_cleanrl.pt", {"activations": ["tanh"] * 3}, "keeps its normaliser in the environment"),
         ("torchscript_sequential.pt", {}, "exporters often lose it"),
         ("torchscript_traced.pt", {"activations": "elu"}, "does not apply to TorchScript"),
+        ("traced_states.pt", RAW | {"output": "1"}, r"'1' is a recurrent state.* from '0' \[1, 3\]$"),
         ("script_residual.pt", RAW, r"from '0' \[1, 3\], '1'"),
         ("script_residual.pt", RAW | {"output": "1"}, "'softplus': this operator is not supported"),
     ],
@@ -157,6 +158,19 @@ def test_a_module_that_takes_several_sizes_needs_an_example(tmp_path):
     observations, actions = recorded("torchscript_lstm").values()
     np.savez(tmp_path / "e.npz", observations=np.dstack([0 * observations, observations]), actions=actions)
     assert codegen.load(path, example=tmp_path / "e.npz").input_size == 12
+
+
+def test_one_value_is_not_taken_for_an_observation_that_it_can_be_spread_over(tmp_path):
+    spread = b"torch.unsqueeze(torch.copy_(torch.zeros([1, 6]), x), 0)"
+    path = rewritten(tmp_path, "torchscript_lstm.pt", "__torch__.py", b"torch.unsqueeze(x, 0)", spread)
+    assert codegen.load(path, **RAW).input_size == 6
+
+
+def test_a_module_that_pools_any_number_of_neighbours_needs_an_example(tmp_path):
+    pooled = b"torch.mean(torch.reshape(torch.slice(x, 1, 1), [1, -1, 6]), [1], True)"
+    path = rewritten(tmp_path, "torchscript_lstm.pt", "__torch__.py", b"torch.unsqueeze(x, 0)", pooled)
+    with pytest.raises(CodegenError, match="several sizes"):
+        codegen.load(path, **RAW)
 
 
 class Touches:

@@ -1,7 +1,7 @@
 """ONNX models.
 
-`trace` runs the graph once, following where each value comes from. `network` turns what leads to the action
-into a graph. `rollouts` gives the actions of ONNX's own evaluator, which that graph must reproduce.
+`trace` runs the graph once, through the tracer. `rollouts` gives the actions of ONNX's own evaluator, which
+the traced policy must reproduce.
 """
 
 from pathlib import Path

@@ -11,7 +11,8 @@ from onnx.reference import ReferenceEvaluator
 
 from codegen import limits
 from codegen.errors import CodegenError, quoted
-from codegen.formats.onnx.file import Array, attributes, widened
+from codegen.formats.onnx.file import attributes, widened
+from codegen.formats.tracing.tape import Tensor
 
 _SHAPE_VALUES = 64  # a tensor that describes a shape is no larger
 
@@ -22,7 +23,7 @@ class Operation:
         self.node, self.opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
         self._evaluator: ReferenceEvaluator | None = None
 
-    def output_shapes(self, arguments: Sequence[Array | None]) -> list[tuple[int, ...]]:
+    def output_shapes(self, arguments: Sequence[Tensor | None]) -> list[tuple[int, ...]]:
         """Checks the node against its specification, and tells what running it would cost."""
         given = {
             name: array for name, array in zip(self.node.input, arguments, strict=True) if array is not None
@@ -48,7 +49,7 @@ class Operation:
             limits.require(math.prod(shape), limits.FILE_VALUES, "values")
         return shapes
 
-    def run(self, arguments: Sequence[Array | None]) -> list[Array]:
+    def run(self, arguments: Sequence[Tensor | None]) -> list[Tensor]:
         """One result for each output that has a name."""
         node = self.node
         if node.op_type == "MaxPool":
@@ -64,7 +65,7 @@ class Operation:
         return [widened(np.asarray(result)) for result in results]
 
 
-def _padded_apart(pool: NodeProto, image: Any) -> tuple[NodeProto, list[Array]]:
+def _padded_apart(pool: NodeProto, image: Any) -> tuple[NodeProto, list[Tensor]]:
     """The evaluator's MaxPool misreads its padding, so it gets an image that has it already."""
     given = attributes(pool)
     sides = np.reshape(given.pop("pads", [0] * 2 * (image.ndim - 2)), (2, -1)).T

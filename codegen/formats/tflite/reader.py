@@ -2,18 +2,20 @@
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tflite
 
 from codegen import limits
-from codegen.errors import CodegenError, at, quoted
-from codegen.formats.fusion import fused_policy
-from codegen.formats.source import Source, Undecided, exported
-from codegen.formats.tracing import Tensor, Tracer, constant
-from codegen.formats.windows import Attributes
-from codegen.model import Activate, Activation, Argmax, L2Norm, Policy, Softmax
+from codegen.errors import CodegenError, quoted
+from codegen.formats.source import Source, exported
+from codegen.formats.tracing.ports import Ports
+from codegen.formats.tracing.tape import Outcome, Tensor, constant, known
+from codegen.formats.tracing.tracer import Tracer
+from codegen.formats.tracing.windows import Attributes
+from codegen.model import L2Norm, Policy
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -30,7 +32,17 @@ _OPERATORS, _FUSED, _TYPE_NAMES = map(
 _TYPES = {"FLOAT32": "<f4", "FLOAT16": "<f2", "FLOAT64": "<f8", "INT32": "<i4", "INT64": "<i8"}
 _ACTIVATIONS = {"NONE": "none", "RELU": "relu", "TANH": "tanh", "LOGISTIC": "sigmoid", "ELU": "elu"}
 _CLIPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
-_ARITHMETIC = {"ADD": "sum", "SUB": "difference", "MUL": "product", "DIV": "quotient"}
+_METHODS: dict[str, Callable[..., Tensor]] = {
+    "ADD": Tracer.add,
+    "SUB": Tracer.subtract,
+    "MUL": Tracer.multiply,
+    "DIV": Tracer.divide,
+    "NEG": Tracer.negate,
+    "ABS": Tracer.absolute,
+    "MAXIMUM": Tracer.maximum,
+    "MINIMUM": Tracer.minimum,
+}
+_REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
 _MASKS = ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
 _OPTIONS = {number: name for name, number in vars(tflite.BuiltinOptions).items() if name.endswith("Options")}
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
@@ -58,12 +70,12 @@ class _Model:
                     "it is already quantised; give the float model, converted without optimizations,"
                     " and choose a `precision` here"
                 )
-        inputs = _indices(graph, "Inputs")
-        self._tracer = Tracer([self._shape(index) for index in inputs])
-        self._values: dict[int, Tensor | CodegenError] = dict(zip(inputs, self._tracer.inputs, strict=True))
-        for index in inputs:
+        self._tracer = Tracer()
+        self._values: dict[int, Outcome] = {}
+        for index in _indices(graph, "Inputs"):
             if len(shape := self._shape(index)) > 1 and shape[0] != 1:
                 raise CodegenError(f"it takes a batch of {shape[0]}; convert it for a batch of 1")
+            self._values[index] = self._tracer.input(shape)
 
     def policy(self, output: str | None) -> Policy:
         for index in range(self._graph.OperatorsLength()):
@@ -73,23 +85,24 @@ class _Model:
             outputs = _indices(operator, "Outputs")
             try:
                 arguments = [None if each < 0 else self._value(each) for each in _indices(operator, "Inputs")]
-                with at(f"operator {index} ({name})"):
+                with self._tracer.at(f"operator {index} ({name})"):
                     results = self._run(name, operator, arguments, [self._shape(each) for each in outputs])
                 self._values.update(zip(outputs, results, strict=True))
-            except CodegenError as refusal:  # it only counts if the action depends on it
+            except CodegenError as refusal:
                 self._values.update(dict.fromkeys(outputs, refusal))
-        return fused_policy([self._tracer.graph(self._value(self._action(output)))])
+        inputs = {name: known(x) for name, x in self._named("Inputs").items()}
+        ports = Ports(self._tracer, inputs, self._named("Outputs"), output)
+        if ports.feedback:  # the converter shuffles inputs and outputs, so their order pairs nothing
+            raise CodegenError("it has a recurrent state, which is not read from TFLite; export it to ONNX")
+        return ports.policy()
 
-    def _action(self, wanted: str | None) -> int:
-        tensors = _indices(self._graph, "Outputs")
-        named = {(self._graph.Tensors(each).Name() or b"").decode(errors="replace"): each for each in tensors}
-        if wanted is None and len(tensors) == 1:
-            return tensors[0]
-        if wanted in named:
-            return named[wanted]
-        listed = ", ".join(f"{quoted(name)} {list(self._shape(each))}" for name, each in named.items())
-        answers = [{"output": name} for name in named if wanted is None]
-        raise Undecided(f"choose the action with `output=NAME`, from {listed}", answers)
+    def _named(self, side: str) -> dict[str, Outcome]:
+        indices = _indices(self._graph, side)
+        names = [(self._graph.Tensors(index).Name() or b"").decode(errors="replace") for index in indices]
+        labels = names if len(set(names)) == len(names) else [f"{side} {index}" for index in indices]
+        return {
+            label: self._values.get(index, np.zeros(1)) for label, index in zip(labels, indices, strict=True)
+        }
 
     def _shape(self, index: int) -> tuple[int, ...]:
         shape = tuple(_indices(self._graph.Tensors(index), "Shape"))
@@ -110,8 +123,7 @@ class _Model:
             self._values[index] = np.frombuffer(buffer.DataAsNumpy(), _TYPES[kind]).reshape(
                 self._shape(index)
             )
-        if isinstance(value := self._values[index], CodegenError):
-            raise value
+        value = known(self._values[index])
         self._count += value.size
         limits.require(self._count, limits.FILE_VALUES, "values in one file")
         return value
@@ -135,8 +147,10 @@ class _Model:
     def _single(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
         padded: list[Any] = [*arguments, None, None]
         tracer, (x, second, third) = self._tracer, padded[:3]
-        if name in _ARITHMETIC:
-            return tracer.arithmetic(_ARITHMETIC[name], x, second)
+        if name in _METHODS:
+            return _METHODS[name](tracer, *arguments)
+        if name in _REDUCTIONS:
+            return tracer.reduce(_REDUCTIONS[name], x, constant(second).ravel().tolist())
         if name in _ACTIVATIONS or name in _CLIPS:
             return self._activate(name, x)
         match name:
@@ -160,39 +174,27 @@ class _Model:
                 )
             case "STRIDED_SLICE":
                 return _strided_slice(options, x, *map(constant, arguments[1:]))
-            case "NEG":
-                return tracer.arithmetic("product", x, -1)
-            case "MAXIMUM":
-                return tracer.clip(x, second, None)
-            case "MINIMUM":
-                return tracer.clip(x, None, second)
             case "LEAKY_RELU":
-                return tracer.each(lambda: Activate(x.size, Activation.LEAKY_RELU, options.get("Alpha")), x)
+                return tracer.leaky_relu(x, options.get("Alpha"))
             case "GELU":
-                return tracer.activate(x, "gelu_tanh" if options.get("Approximate", False) else "gelu")
+                return tracer.activate("gelu_tanh" if options.get("Approximate", False) else "gelu", x)
             case "SOFTMAX":
-                return tracer.by_row(
-                    Softmax(x.shape[-1]), tracer.arithmetic("product", x, options.get("Beta"))
-                )
+                return tracer.softmax(tracer.multiply(x, options.get("Beta")), -1)
             case "L2_NORMALIZATION":
-                return tracer.by_row(L2Norm(x.shape[-1], 1e-6), x)
-            case "ARG_MAX" if math.prod(shape) == 1:
-                return tracer.apply(Argmax(x.size), x)
-            case "MEAN" | "REDUCE_MAX":
-                return tracer.reduce(
-                    "mean" if name == "MEAN" else "max", x, constant(second).ravel().tolist(), False
-                )
+                return tracer.along(-1, L2Norm(x.shape[-1], 1e-6), x)
+            case "ARG_MAX":
+                return tracer.argmax(x, constant(second).item())
             case "CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
                 return np.moveaxis(self._slide(name, options, arguments, shape), 1, -1)
         raise CodegenError("this operator, or this use of it, is not supported")
 
     def _slide(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
         """With channels first. Padding is what the result's shape needs, and none for a valid window."""
-        x, result = np.moveaxis(arguments[0], -1, 1), (1, shape[3], *shape[1:3])
+        x, result = np.moveaxis(arguments[0], -1, 1), (shape[0], shape[3], *shape[1:3])
         given: Attributes = {"auto_pad": b"SAME_UPPER", "strides": [options.get(f"Stride{a}") for a in "HW"]}
         if name != "CONV_2D":
             given["kernel_shape"] = [options.get("FilterHeight"), options.get("FilterWidth")]
-            return self._tracer.pool(x, result, given, "MaxPool" if name == "MAX_POOL_2D" else "AveragePool")
+            return self._tracer.pool("max" if name == "MAX_POOL_2D" else "mean", x, result, given)
         given["dilations"] = [options.get(f"Dilation{axis}Factor") for axis in "HW"]
         return self._tracer.convolve(
             x, result, given, np.moveaxis(arguments[1], -1, 1), [*arguments, None][2]
@@ -202,7 +204,7 @@ class _Model:
         return (
             self._tracer.clip(x, *_CLIPS[name])
             if name in _CLIPS
-            else self._tracer.activate(x, _ACTIVATIONS[name])
+            else self._tracer.activate(_ACTIVATIONS[name], x)
         )
 
 
@@ -236,13 +238,6 @@ def _strided_slice(options: _Options, x: Tensor, starts: Tensor, ends: Tensor, s
     for axis, (start, end, step) in enumerate(zip(starts, ends, steps, strict=True)):
         is_set = {mask: options.get(f"{mask}Mask") >> axis & 1 for mask in _MASKS}
         span = slice(None if is_set["Begin"] else start, None if is_set["End"] else end, step)
-        index.append(
-            ...
-            if is_set["Ellipsis"]
-            else None
-            if is_set["NewAxis"]
-            else start
-            if is_set["ShrinkAxis"]
-            else span
-        )
+        special = {"Ellipsis": ..., "NewAxis": None, "ShrinkAxis": start}
+        index.append(next((meaning for mask, meaning in special.items() if is_set[mask]), span))
     return np.asarray(x[tuple(index)])

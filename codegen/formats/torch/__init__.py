@@ -8,11 +8,11 @@ from codegen.errors import CodegenError, at
 from codegen.formats.activations import activated
 from codegen.formats.fusion import fused_policy
 from codegen.formats.source import Choices, Reader, Source, exported
-from codegen.formats.torch.archive import QUANTISED, Archive, StateDict
+from codegen.formats.torch.archive import QUANTISED, TO_ONNX, Archive, StateDict
 from codegen.formats.torch.candidates import chosen_actor
 from codegen.formats.torch.layouts import LAYOUTS, Actor, chains
 from codegen.formats.torch.script import read_script
-from codegen.formats.torch.weights import TO_TORCHSCRIPT, Weights
+from codegen.formats.torch.weights import Weights
 
 OLD_SIGNATURE = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 
@@ -37,7 +37,7 @@ def _read_weights(tensors: StateDict, choices: Choices) -> Source:
     with np.errstate(all="ignore"):  # a layer refuses whatever is not finite, by name
         actor = _actor(tensors, choices.output)
         if not chains(actor.parts):
-            raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_TORCHSCRIPT}")
+            raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_ONNX}")
         policy = fused_policy(activated(actor.parts, choices.activations))
     return Source(policy, actor.lost_normaliser, self_contained=False)
 

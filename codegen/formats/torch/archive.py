@@ -25,6 +25,7 @@ _TYPES = {
 }
 _TENSORS = ("_rebuild_tensor_v2", "_rebuild_qtensor")
 _PARAMETERS = ("_rebuild_parameter", "_rebuild_parameter_with_state")
+TO_ONNX = "export the actor with torch.onnx.export(actor.eval(), (observation,), FILE), and give that"
 QUANTISED = "it is already quantised; give the float model, and choose a `precision` here"
 OLD_FORMAT = "it is not in the format of PyTorch 1.6 or later; torch.load it, and torch.save it again"
 

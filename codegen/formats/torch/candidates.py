@@ -9,9 +9,9 @@ from codegen import limits
 from codegen.errors import CodegenError, quoted
 from codegen.formats.activations import Part, Slot
 from codegen.formats.source import Undecided
-from codegen.formats.torch.archive import StateDict
+from codegen.formats.torch.archive import TO_ONNX, StateDict
 from codegen.formats.torch.layouts import UNKNOWN_NORMALISER, Actor, chains
-from codegen.formats.torch.weights import TO_TORCHSCRIPT, Weights, position
+from codegen.formats.torch.weights import Weights, position
 
 _LISTED = 12
 _SPREAD = r"(.*\.)?(log_?std|std|sigma)\w*$"
@@ -42,7 +42,7 @@ def chosen_actor(tensors: StateDict, output: str | None) -> Actor:
         networks = {whole: networks[whole]}
     if not networks:
         weights.run(next(iter(blocks.values())))  # which says what is wrong with the first
-        raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_TORCHSCRIPT}")
+        raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_ONNX}")
     listed = ", ".join(f"{quoted(name)} ({_sizes(parts)})" for name, parts in networks.items())
     problem = "its layout is unknown" if output is None else f"it has no network {quoted(output)}"
     raise Undecided(

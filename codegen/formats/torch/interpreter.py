@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codegen import limits
-from codegen.errors import CodegenError, at, quoted
+from codegen.errors import CodegenError, quoted
 from codegen.formats.pickles import StandIn
-from codegen.formats.torch.archive import QUANTISED, Archive, is_tensor
-from codegen.formats.torch.memory import Memory
+from codegen.formats.torch.archive import QUANTISED, TO_ONNX, Archive, is_tensor
 from codegen.formats.torch.operators import Operators, is_in_place
-from codegen.formats.tracing import ShapeError, Tensor, Tracer, constant, is_traced
+from codegen.formats.tracing.tape import ShapeError, Tensor, constant, is_traced, known
+from codegen.formats.tracing.tracer import Tracer
 
 Scope = dict[str, Any]
 
@@ -93,15 +93,17 @@ class Interpreter:
     """A refusal stands in for an operator's result, and only counts if the action depends on it."""
 
     def __init__(self, script: Script, tracer: Tracer) -> None:
-        self._script, self.memory, self._depth = script, Memory(tracer), 0
-        self._operators = Operators(tracer, self.memory)
+        self._script, self._tracer, self._operators, self._depth = script, tracer, Operators(tracer), 0
         self.sampled = False
         self._failed_writes: list[CodegenError] = []  # a later write may reveal more state
-        self.buffers = {stored: self.memory.buffer(script.tensors[stored]) for stored in script.remembered}
+        self.states = {stored: _state(tracer, script.tensors[stored]) for stored in script.remembered}
+        self.buffers = {stored: state.copy() for stored, state in self.states.items()}
 
     def forward(self, inputs: Sequence[Tensor]) -> Any:
         try:
-            result = self._call(self._attribute(self._script.module, "forward"), list(inputs), {})
+            result = self._call(
+                self._attribute(self._script.module, "forward"), [x.copy() for x in inputs], {}
+            )
         except (*_WRONG_TYPES, ValueError, LookupError) as error:
             raise CodegenError(f"its code is damaged, or is not supported ({quoted(str(error))})") from None
         if self._failed_writes:
@@ -115,8 +117,7 @@ class Interpreter:
         scope |= dict(zip(names, arguments, strict=False)) | keywords
         if missing := [name for name in names if name not in scope]:
             raise CodegenError(
-                f"it also takes {quoted(missing[0])}, whose size a scripted file does not hold;"
-                " save the model with torch.jit.trace, or as ONNX"
+                f"it also takes {quoted(missing[0])}, whose size a scripted file does not hold; {TO_ONNX}"
             )
         self._depth += 1
         limits.require(self._depth, limits.NESTING, "levels of nesting")
@@ -237,7 +238,9 @@ class Interpreter:
             return _CASTS[name](_known(arguments[0]))
         if name == "RaiseException":
             raise ShapeError(f"it raises {quoted(_text(arguments[0]))}")
-        if name == "__new__" or name in ("warn", "_log_api_usage_once"):
+        if name == "__new__" and module.endswith(".no_grad"):
+            return Path("no_grad")
+        if name in ("warn", "_log_api_usage_once") or module == "no_grad":
             return None
         if module.startswith("__torch__"):
             return self._run(self._script.definition(module, name), arguments, keywords)
@@ -253,8 +256,8 @@ class Interpreter:
         self._script.spend(len(flat) + sum(item.size for item in flat if isinstance(item, np.ndarray)))
         try:
             if refusal := next((item for item in flat if isinstance(item, CodegenError)), None):
-                return _known(refusal)
-            with at(f"the operator {quoted(name)}"):
+                raise refusal
+            with self._tracer.at(f"the operator {quoted(name)}"):
                 return self._operators(name, *arguments, **keywords)
         except CodegenError as refusal:
             if writes:
@@ -286,11 +289,15 @@ def untagged(value: Any) -> Any:
     return value.arguments[0] if isinstance(value, StandIn) and value.name in _LISTS else value
 
 
+def _state(tracer: Tracer, initial: Tensor) -> Tensor:
+    if initial.dtype.kind != "f":
+        raise CodegenError("it changes a tensor that holds no floats, such as a counter")
+    return tracer.input(initial.shape, initial)
+
+
 def _known(value: Any) -> Any:
     """A value that decides what happens next."""
-    if isinstance(value, CodegenError):
-        raise value
-    if is_traced(value):
+    if is_traced(known(value)):
         raise CodegenError("its code branches on the observation, which is not supported")
     return constant(value).item() if isinstance(value, np.ndarray) else value
 

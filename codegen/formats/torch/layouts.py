@@ -10,7 +10,8 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.formats.activations import Part, Slot
 from codegen.formats.source import Undecided
-from codegen.formats.torch.weights import TO_TORCHSCRIPT, Weights
+from codegen.formats.torch.archive import TO_ONNX
+from codegen.formats.torch.weights import Weights
 from codegen.model import Argmax, Clip, Dense, Layer, Rescale
 from codegen.model.arrays import Floats
 
@@ -81,7 +82,7 @@ def rl_games(weights: Weights, output: str | None) -> Actor | None:
     weights.require_used(f"{root}running_mean_std.")
     orders = [[*normaliser, *mlp, *rnn, *head], *([[*normaliser, *rnn, *mlp, *head]] if rnn and mlp else [])]
     if len(fitting := list(filter(chains, orders))) != 1:
-        raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_TORCHSCRIPT}")
+        raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_ONNX}")
     return Actor(fitting[0], None if root or normaliser else UNKNOWN_NORMALISER)
 
 
@@ -94,9 +95,7 @@ def sample_factory(weights: Weights, output: str | None) -> Actor | None:
     for name in ("encoder", "actor_encoder", "core", "actor_core", "decoder", "actor_decoder"):
         modules = weights.modules(root + name)
         if len({module.rpartition(".")[0] for module in modules}) > 1:
-            raise CodegenError(
-                f"its {name} has several parts, and nothing says how they join; {TO_TORCHSCRIPT}"
-            )
+            raise CodegenError(f"its {name} has several parts, and nothing says how they join; {TO_ONNX}")
         parts += weights.stack(root + name)
     parts += weights.stack(f"{root}action_parameterization")
     if f"{root}action_parameterization.learned_stddev" not in weights.left and output != "all":
@@ -189,7 +188,7 @@ def _means(parts: list[Part]) -> list[Part]:
         case [*before, Dense() as last, Slot()] if last.output_size % 2 == 0:
             half = last.output_size // 2
             return [*before, Dense(last.weights[:half], last.biases[:half]), Slot()]
-    raise CodegenError(f"its last layer does not give means and as many spreads; {TO_TORCHSCRIPT}")
+    raise CodegenError(f"its last layer does not give means and as many spreads; {TO_ONNX}")
 
 
 def _limit(size: int, bound: float) -> Clip:

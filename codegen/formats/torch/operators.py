@@ -4,27 +4,21 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import batched
+from typing import Any
 
 import numpy as np
 
 from codegen import limits
 from codegen.errors import CodegenError
-from codegen.formats.torch.memory import Memory
-from codegen.formats.tracing import ShapeError, Tensor, Tracer, broadcast, constant, is_traced
-from codegen.formats.windows import Attributes
-from codegen.model import Activate, Activation, Argmax, L2Norm, LayerNorm, Rescale, Softmax
+from codegen.formats.tracing.tape import KEEP_STATE, ShapeError, Tensor, broadcast, constant, is_traced
+from codegen.formats.tracing.tracer import FUNCTIONS, Tracer
+from codegen.formats.tracing.windows import Attributes
 
 _FLOAT_TYPES = (None, 6, 7)  # TorchScript's numbers for float32 and float64
+_ACTIVATIONS = ("relu", "tanh", "sigmoid", "silu", "selu", "mish", "hardswish", "hardsigmoid")
+_PADDINGS: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _TO_EVAL = "it was saved in training mode; call eval() on the model before saving it"
-
-
-class Magnitude(NamedTuple):
-    """The start of an L2 norm's or a softsign's denominator, which only a division can use."""
-
-    kind: str
-    of: Tensor
-    floor: float = 0
 
 
 def _zeros(size: Sequence[int], *_: Any, fill: float = 0, dtype: int | None = None, **__: Any) -> Tensor:
@@ -63,15 +57,6 @@ def _index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds
     return _copy(x.astype(complex), values, where=_indices(indices))
 
 
-def _cast(x: Tensor, *arguments: Any, dtype: Any = None, **_: Any) -> Tensor:
-    wanted = next((each for each in (dtype, *arguments) if type(each) is int), None)
-    if wanted in _FLOAT_TYPES:
-        return x if wanted is None or x.dtype.kind in "fc" else x.astype(np.float64)
-    if wanted not in (3, 4):
-        raise CodegenError("only float32 and float64 are supported")
-    return constant(x).astype(np.int64)
-
-
 def _flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
     return x.reshape(*x.shape[:start], -1, *x.shape[range(x.ndim)[end] + 1 :])
 
@@ -92,6 +77,29 @@ def _split(x: Tensor, sizes: int | Sequence[int], axis: int = 0) -> list[Tensor]
 def _joined(join: Callable[..., Tensor], tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     limits.require(sum(x.size for x in tensors), 4 * limits.WIDTH, "values in one tensor")
     return join(tensors, axis)
+
+
+def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
+    limits.require(x.size * math.prod(counts), 4 * limits.WIDTH, "values in one tensor")
+    return np.tile(x, counts)
+
+
+def _pad(x: Tensor, widths: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """PyTorch lists the last axis first."""
+    sides = [(0, 0)] * (x.ndim - len(widths) // 2) + list(batched(widths, 2, strict=True))[::-1]
+    sizes = (size + sum(side) for size, side in zip(x.shape, sides, strict=True))
+    limits.require(math.prod(sizes), 4 * limits.WIDTH, "values in one tensor")
+    if mode == "constant":
+        return np.pad(x, sides, constant_values=value or 0)
+    padded: Tensor = np.pad(x, sides, _PADDINGS[mode])
+    return padded
+
+
+def _weight_norm(direction: Tensor, length: Tensor, axis: int = 0) -> Tensor:
+    weights = constant(direction).astype(np.float64)
+    others = tuple(other for other in range(weights.ndim) if other != axis)
+    scaled: Tensor = weights * constant(length) / np.linalg.vector_norm(weights, axis=others, keepdims=True)
+    return scaled
 
 
 def _dropout(x: Tensor, probability: float, training: bool) -> Tensor:
@@ -132,6 +140,7 @@ def _same(x: Any, *_: Any, **__: Any) -> Any:
 
 PLAIN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("detach", "contiguous", "cpu", "type_as", "list", "format", "device"), _same),
+    "nan_to_num": lambda x, *_, **__: x.copy(),  # the generated step refuses such values itself
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout"), _dropout),
     **dict.fromkeys(("view", "reshape"), lambda x, shape: x.reshape(shape)),
     **dict.fromkeys(("split", "split_with_sizes", "unsafe_split"), _split),
@@ -140,11 +149,8 @@ PLAIN: dict[str, Callable[..., Any]] = {
         name: _of_constants(getattr(operator, name))
         for name in ("eq", "ne", "lt", "le", "gt", "ge", "floordiv")
     },
-    **{name: _of_constants(getattr(np, name)) for name in ("sqrt", "exp", "log", "square", "remainder")},
+    "remainder": _of_constants(np.remainder),
     "floor_divide": _of_constants(operator.floordiv),
-    "pow": _of_constants(np.float_power),
-    "rsqrt": _of_constants(lambda x: 1 / np.sqrt(x)),
-    "reciprocal": _of_constants(lambda x: 1 / x),
     "__is__": operator.is_,
     "__isnot__": operator.is_not,
     "__not__": operator.not_,
@@ -159,20 +165,29 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "tensor": lambda values, **_: np.array(_flat(values) if isinstance(values, list) else _number(values)),
     "zeros": _zeros,
     "ones": partial(_zeros, fill=1),
+    "full": lambda size, fill, **named: _zeros(size, fill=_number(fill), **named),
+    "new_zeros": lambda _, size, **named: _zeros(size, **named),
     "zeros_like": lambda x, **_: _zeros(x.shape),
     "ones_like": lambda x, **_: _zeros(x.shape, fill=1),
     "zero": lambda x: _zeros(x.shape),
     "fill": lambda target, value: _copy(target.astype(complex), value),
     "clone": lambda x, **_: x.astype(complex if x.dtype.kind == "f" else x.dtype),
     "copy": lambda target, source, _=False: _copy(target.astype(complex), source),
-    "to": _cast,
     "slice": _slice,
     "select": _along,
     "narrow": lambda x, axis, start, length: _along(x, axis, slice(start, start + length or None)),
     "index": lambda x, indices: x[_indices(indices)],
     "index_select": lambda x, axis, index: _along(x, axis, _indices([index])[0]),
     "index_put": _index_put,
-    "chunk": lambda x, count, axis=0: _split(x, -(-x.shape[axis] // count), axis),
+    **dict.fromkeys(
+        ("chunk", "unsafe_chunk"), lambda x, count, axis=0: _split(x, -(-x.shape[axis] // count), axis)
+    ),
+    "hstack": lambda tensors: _joined(np.concatenate, tensors, min(1, tensors[0].ndim - 1)),
+    "repeat": _repeat,
+    "pad": _pad,
+    "constant_pad_nd": lambda x, widths, value=0: _pad(x, widths, value=value),
+    "where": lambda mask, *options: np.where(*broadcast(constant(mask), *options)).astype(complex),
+    "_weight_norm": _weight_norm,
     "unbind": lambda x, axis=0: [_along(x, axis, index) for index in range(x.shape[axis])],
     "stack": partial(_joined, np.stack),
     "flatten": _flatten,
@@ -181,35 +196,45 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "unsqueeze": np.expand_dims,
     "permute": np.transpose,
     "transpose": np.swapaxes,
-    "t": lambda x: x.T,
+    **dict.fromkeys(("t", "numpy_T"), lambda x: x.T),
+    **dict.fromkeys(("view_as", "reshape_as"), lambda x, other: x.reshape(other.shape)),
     "roll": lambda x, shifts, axes=(): np.roll(x, shifts, axes or None),
     "flip": lambda x, axes: np.flip(x, axes).copy(),
     "expand": _expand,
-    "expand_as": lambda x, other: x if isinstance(x, Magnitude) else _expand(x, other.shape),
+    "expand_as": lambda x, other: _expand(x, other.shape),
 }
 
 
 class Operators:
     """Each public method is the operator of that name."""
 
-    def __init__(self, tracer: Tracer, memory: Memory) -> None:
+    def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self._table: dict[str, Callable[..., Any]] = {
             **PLAIN,
             **{name: getattr(self, name) for name in vars(Operators) if not name.startswith("_")},
-            **{
-                name: partial(tracer.activate, name=name)
-                for name in ("relu", "tanh", "sigmoid", "silu", "selu")
-            },
-            **{name: getattr(memory, name) for name in ("gru", "lstm", "gru_cell", "lstm_cell")},
+            **{name: partial(tracer.activate, name) for name in _ACTIVATIONS},
+            **{name: partial(self._function, name) for name in FUNCTIONS.keys() - {"softplus"}},
+            **{name: getattr(tracer, name) for name in ("elu", "leaky_relu", "maximum", "minimum")},
+            **{name: getattr(tracer, name) for name in ("softmax", "log_softmax")},
+            **{name: partial(self._reduce, name) for name in ("mean", "sum")},
+            **dict.fromkeys(("matmul", "mm", "bmm"), tracer.matmul),
+            **dict.fromkeys(("clamp", "clip", "clamp_min"), tracer.clip),
+            **dict.fromkeys(("gru", "lstm"), self._layers),
+            "clamp_max": lambda x, high: tracer.clip(x, None, high),
+            "hardtanh": lambda x, low=-1, high=1: tracer.clip(x, low, high),
+            "relu6": lambda x: tracer.clip(x, 0, 6),
             "linear": tracer.dense,
-            "mm": self.matmul,
-            "clip": self.clamp,
+            "amax": partial(self._reduce, "max"),
             "linalg_vector_norm": self.norm,
             **dict.fromkeys(("conv1d", "_convolution_mode"), self.conv2d),
             "max_pool1d": self.max_pool2d,
             "avg_pool1d": self.avg_pool2d,
-            "adaptive_avg_pool1d": self.adaptive_avg_pool2d,
+            **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d"), partial(self._adaptive, "mean")),
+            **dict.fromkeys(
+                ("adaptive_max_pool1d", "adaptive_max_pool2d"),
+                lambda x, sizes: [self._adaptive("max", x, sizes), CodegenError("it gives no indices")],
+            ),
             "_convolution": self._traced_convolution,
         }
 
@@ -229,131 +254,98 @@ class Operators:
         if isinstance(a, list) and isinstance(b, list):
             limits.require(len(a) + len(b), limits.WIDTH, "entries in a list")
             return a + b
-        if isinstance(a, Magnitude) and a.kind == "abs":
-            return a._replace(floor=a.floor + alpha * constant(b).item())
-        return self._arithmetic("sum", operator.add, a, b if alpha == 1 else self.mul(b, alpha))
+        return self._arithmetic(self._tracer.add, operator.add, a, b if alpha == 1 else self.mul(b, alpha))
 
     def sub(self, a: Any, b: Any, alpha: float = 1) -> Any:
-        return self._arithmetic("difference", operator.sub, a, b if alpha == 1 else self.mul(b, alpha))
+        return self._arithmetic(
+            self._tracer.subtract, operator.sub, a, b if alpha == 1 else self.mul(b, alpha)
+        )
 
     def rsub(self, a: Any, b: Any, alpha: float = 1) -> Any:
         return self.sub(b, a, alpha)
 
     def mul(self, a: Any, b: Any) -> Any:
-        return self._arithmetic("product", operator.mul, a, b)
+        return self._arithmetic(self._tracer.multiply, operator.mul, a, b)
+
+    def div(self, a: Any, b: Any) -> Any:
+        return self._arithmetic(self._tracer.divide, operator.truediv, a, b)
+
+    def pow(self, x: Any, exponent: Any) -> Any:
+        return self._arithmetic(self._tracer.power, np.float_power, x, exponent)
 
     def neg(self, x: Any) -> Any:
         return self.mul(x, -1)
 
-    def div(self, a: Any, b: Any) -> Any:
-        if not isinstance(b, Magnitude):
-            return self._arithmetic("quotient", operator.truediv, a, b)
-        if np.array_equal(a, b.of) and b.kind == "norm":
-            return self._tracer.by_row(L2Norm(a.shape[-1], b.floor or 1e-18), a)
-        if np.array_equal(a, b.of) and b.floor == 1:
-            return self._tracer.activate(a, "softsign")
-        raise CodegenError("it may only divide a value by its own length, or as softsign does")
+    def square(self, x: Any) -> Any:
+        return self.mul(x, x)
 
     def abs(self, x: Any) -> Any:
-        return Magnitude("abs", x.copy()) if is_traced(x) else _of_constants(np.abs)(x)
+        return self._arithmetic(self._tracer.absolute, np.abs, x)
 
-    def norm(self, x: Tensor, power: float, axes: Sequence[int], keep: bool = False) -> Magnitude:
-        if power != 2 or not keep or list(axes) not in ([-1], [x.ndim - 1]):
-            raise CodegenError("only the L2 norm of the last axis is supported, as in F.normalize")
-        return Magnitude("norm", x.copy())
+    def norm(self, x: Tensor, power: float = 2, axes: Sequence[int] = (), keep: bool = False) -> Tensor:
+        if power != 2:
+            raise CodegenError("only the L2 norm is supported")
+        return self._reduce("length", x, axes, keep)
 
-    def clamp(self, x: Any, low: Any = None, high: Any = None) -> Any:
-        if isinstance(x, Magnitude) and x.kind == "norm" and high is None:
-            return x._replace(floor=max(x.floor, low))
-        return self._tracer.clip(x, low, high)
-
-    def clamp_min(self, x: Any, low: Any) -> Any:
-        return self.clamp(x, low)
-
-    def clamp_max(self, x: Any, high: Any) -> Any:
-        return self.clamp(x, None, high)
-
-    def hardtanh(self, x: Tensor, low: float = -1, high: float = 1) -> Any:
-        return self.clamp(x, low, high)
-
-    def relu6(self, x: Tensor) -> Any:
-        return self.clamp(x, 0, 6)
-
-    def maximum(self, a: Tensor, b: Tensor) -> Any:
-        return self.clamp(b, a) if is_traced(b) else self.clamp(a, b)
-
-    def minimum(self, a: Tensor, b: Tensor) -> Any:
-        return self.clamp(b, None, a) if is_traced(b) else self.clamp(a, None, b)
-
-    def min(self, a: Tensor, b: Any) -> Any:
+    def min(self, a: Tensor, b: Any) -> Tensor:
         if not isinstance(b, np.ndarray):
-            raise CodegenError("only the smaller of a value and a constant tensor is supported")
-        return self.minimum(a, b)
+            raise CodegenError("only the smaller of two tensors is supported")
+        return self._tracer.minimum(a, b)
 
     def max(self, x: Tensor, other: Any, keep: bool = False) -> Any:
         if isinstance(other, np.ndarray):
-            return self.maximum(x, other)
-        return self.amax(x, [other], keep), CodegenError("torch.max gives no index here; use torch.argmax")
+            return self._tracer.maximum(x, other)
+        return [self._reduce("max", x, [other], keep), self.argmax(x, other, keep)]
 
-    def amax(self, x: Tensor, axes: Sequence[int], keep: bool = False) -> Tensor:
-        return self._tracer.reduce("max", x, axes, keep)
+    def argmax(self, x: Tensor, axis: int | None = None, keep: bool = False) -> Tensor:
+        return self._tracer.argmax(x.ravel() if axis is None else x, axis or 0, keep)
 
-    def mean(self, x: Tensor, axes: Sequence[int], keep: bool = False) -> Tensor:
-        return self._tracer.reduce("mean", x, axes, keep)
-
-    def sum(self, x: Tensor, axes: Sequence[int], keep: bool = False) -> Any:
-        return self.mul(self.mean(x, axes, keep), math.prod(x.shape[axis] for axis in axes))
-
-    def matmul(self, x: Tensor, weights: Tensor) -> Tensor:
-        return self._tracer.dense(x, constant(weights).T)
+    def to(self, x: Tensor, *arguments: Any, dtype: Any = None, **_: Any) -> Tensor:
+        wanted = next((each for each in (dtype, *arguments) if type(each) is int), None)
+        if wanted in _FLOAT_TYPES:
+            return x if wanted is None or x.dtype.kind in "fc" else x.astype(np.float64)
+        if wanted not in (3, 4):
+            raise CodegenError("only float32 and float64 are supported")
+        return x if is_traced(x) and self._tracer.is_index(x) else constant(x).astype(np.int64)
 
     def addmm(self, biases: Tensor, x: Tensor, weights: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
         return self._tracer.dense(x, constant(weights).T * alpha, constant(biases) * beta)
 
-    def elu(self, x: Tensor, alpha: float = 1) -> Tensor:
-        return self._tracer.each(lambda: Activate(x.size, Activation.ELU, alpha), x)
-
-    def leaky_relu(self, x: Tensor, alpha: float = 0.01) -> Tensor:
-        return self._tracer.each(lambda: Activate(x.size, Activation.LEAKY_RELU, alpha), x)
-
     def gelu(self, x: Tensor, approximate: str = "none") -> Tensor:
-        return self._tracer.activate(x, {"none": "gelu", "tanh": "gelu_tanh"}[approximate])
+        return self._tracer.activate({"none": "gelu", "tanh": "gelu_tanh"}[approximate], x)
 
-    def softmax(self, x: Tensor, axis: int, dtype: None = None) -> Tensor:
-        return np.moveaxis(self._tracer.by_row(Softmax(x.shape[axis]), np.moveaxis(x, axis, -1)), -1, axis)
+    def prelu(self, x: Tensor, slopes: Tensor) -> Tensor:
+        return self._tracer.leaky_relu(x, slopes.reshape(-1, *[1] * (x.ndim - 2)))
 
-    def argmax(self, x: Tensor, axis: int | None = None, keep: bool = False) -> Tensor:
-        if axis is not None and x.shape[axis] != x.size:
-            raise CodegenError("only one discrete action is supported")
-        return self._tracer.apply(Argmax(x.size), x)
+    def glu(self, x: Tensor, axis: int = -1) -> Tensor:
+        values, gates = np.split(x, 2, axis)
+        return self._tracer.multiply(values, self._tracer.activate("sigmoid", gates))
 
-    def layer_norm(
-        self,
-        x: Tensor,
-        shape: Sequence[int],
-        scale: Any = None,
-        offset: Any = None,
-        epsilon: float = 1e-5,
-        *_: Any,
-    ) -> Tensor:
-        if list(x.shape[-len(shape) :]) != list(shape):
-            raise ShapeError(f"it takes {list(shape)}, but is given {list(x.shape)}")
-        size = math.prod(shape)
-        scale = np.ones(size) if scale is None else constant(scale).ravel()
-        offset = np.zeros(size) if offset is None else constant(offset).ravel()
-        return self._tracer.by_row(LayerNorm(scale, offset, epsilon), x.reshape(-1, size)).reshape(x.shape)
+    def layer_norm(self, x: Tensor, shape: Sequence[int], *settings: Any) -> Tensor:
+        scale, offset, epsilon, _ = _filled(settings, None, None, 1e-5, True)
+        return self._tracer.layer_norm(x, _first_axis(x, shape), epsilon, scale, offset)
+
+    def rms_norm(self, x: Tensor, shape: Sequence[int], scale: Any = None, epsilon: Any = None) -> Tensor:
+        return self._tracer.rms_norm(x, _first_axis(x, shape), 2**-23 if epsilon is None else epsilon, scale)
+
+    def group_norm(self, x: Tensor, groups: int, *settings: Any) -> Tensor:
+        scale, offset, epsilon, _ = _filled(settings, None, None, 1e-5, True)
+        normalised = self._tracer.layer_norm(x.reshape(len(x), groups, -1), 2, epsilon)
+        return self._tracer.by_channel(normalised.reshape(x.shape), scale, offset)
 
     def batch_norm(self, x: Tensor, *settings: Any) -> Tensor:
-        scale, offset, mean, variance, training, _, epsilon, _ = settings
+        *parameters, training, _, epsilon, _ = settings
         if training:
             raise CodegenError(_TO_EVAL)
-        factor = (1 if scale is None else constant(scale)) / np.sqrt(
-            constant(variance).astype(float) + epsilon
-        )
-        shift = (0 if offset is None else constant(offset)) - constant(mean) * factor
-        if x.shape[1] != len(factor):
-            raise ShapeError(f"it takes {len(factor)} channels, but is given {x.shape[1]}")
-        return self._tracer.each(Rescale, x.swapaxes(1, -1), factor, shift).swapaxes(1, -1)
+        return self._tracer.batch_norm(x, epsilon, *parameters)
+
+    def gru_cell(self, x: Tensor, hidden: Tensor, *weights: Any) -> Tensor:
+        return self.lstm_cell(x, [hidden], *weights)[0]
+
+    def lstm_cell(self, x: Tensor, states: Sequence[Tensor], *weights: Any) -> list[Tensor]:
+        driven, recalled, *given = _filled(weights, None, None, None, None)
+        biases = [np.zeros(len(driven)) if each is None else each for each in given]
+        return self._tracer.cell(x, states, driven, biases[0], recalled, biases[1])
 
     def conv2d(
         self,
@@ -372,32 +364,32 @@ class Operators:
         counts = (
             x.shape[2:] if given.get("auto_pad") else _counts(x, weights.shape[2:], given, rounds_up=False)
         )
-        return self._tracer.convolve(x, (1, len(weights), *counts), given, weights, biases)
+        return self._tracer.convolve(x, (len(x), len(weights), *counts), given, weights, biases)
 
     def max_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
         padding, dilation, rounds_up = _filled(rest, [0], [1], False)
         if set(dilation) != {1}:
             raise CodegenError("dilated pooling is not supported")
-        return self._pool("MaxPool", x, kernel, stride, padding, rounds_up)
+        return self._pool("max", x, kernel, stride, padding, rounds_up)
 
     def avg_pool2d(self, x: Tensor, kernel: Sequence[int], stride: Sequence[int] = (), *rest: Any) -> Tensor:
         padding, rounds_up, counts_padding, divisor = _filled(rest, [0], False, True, None)
         if divisor is not None:
             raise CodegenError("divisor_override is not supported")
-        return self._pool("AveragePool", x, kernel, stride, padding, rounds_up, counts_padding)
+        return self._pool("mean", x, kernel, stride, padding, rounds_up, counts_padding)
 
-    def adaptive_avg_pool2d(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+    def _adaptive(self, operation: str, x: Tensor, sizes: Sequence[int]) -> Tensor:
         kernel, rest = zip(*map(divmod, x.shape[2:], _each(sizes, x), strict=True), strict=True)
         if any(rest):
             raise ShapeError("only pooling over windows of one size is supported")
-        return self.avg_pool2d(x, kernel)
+        return self._pool(operation, x, kernel, kernel, [0], False)
 
-    def _pool(self, name: str, x: Tensor, kernel: Sequence[int], *settings: Any) -> Tensor:
+    def _pool(self, operation: str, x: Tensor, kernel: Sequence[int], *settings: Any) -> Tensor:
         stride, padding, rounds_up, *counts_padding = settings
         given: Attributes = {"kernel_shape": _each(kernel, x), "strides": _each(stride or kernel, x)}
         given |= {"pads": 2 * _each(padding, x), "count_include_pad": any(counts_padding)}
         counts = _counts(x, given["kernel_shape"], given, rounds_up)
-        return self._tracer.pool(x, (1, x.shape[1], *counts), given, name)
+        return self._tracer.pool(operation, x, (*x.shape[:2], *counts), given)
 
     def _traced_convolution(self, *arguments: Any) -> Tensor:
         x, weights, biases, stride, padding, dilation, transposed, _, groups = arguments[:9]
@@ -405,12 +397,31 @@ class Operators:
             raise CodegenError("a transposed convolution is not supported")
         return self.conv2d(x, weights, biases, stride, padding, dilation, groups)
 
-    def _arithmetic(self, operation: str, function: Callable[..., Any], a: Any, b: Any) -> Any:
-        if isinstance(a, Magnitude) or isinstance(b, Magnitude):
-            raise CodegenError("a norm or an absolute value may only divide its own input")
-        if is_traced(a) or is_traced(b):
-            return self._tracer.arithmetic(operation, a, b)
-        result = _of_constants(function)(*(x.astype(complex) if _is_float(x) else x for x in (a, b)))
+    def _layers(self, x: Tensor, state: Any, *settings: Any) -> list[Tensor]:
+        """nn.GRU, or nn.LSTM with its two states."""
+        weights, has_biases, layers, dropout, training, both_ways, _ = settings
+        states, each, results = state if isinstance(state, list) else [state], 4 if has_biases else 2, []
+        if both_ways or len(weights) != each * layers or (dropout and training):
+            raise CodegenError("it runs both ways, has a projection, or was saved in training mode")
+        if x.shape[:-1] != (1, 1):
+            raise CodegenError(f"it takes a sequence or a batch; {KEEP_STATE}")
+        for index, own in enumerate(batched(weights, each, strict=True)):
+            results.append(self.lstm_cell(x, [state[index] for state in states], *own))
+            x = results[-1][0]
+        return [x[None].copy(), *map(np.stack, zip(*results, strict=True))]
+
+    def _reduce(
+        self, operation: str, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False
+    ) -> Tensor:
+        return self._tracer.reduce(operation, x, axes or [], keep)
+
+    def _function(self, name: str, x: Any) -> Any:
+        return self._arithmetic(partial(self._tracer.function, name), FUNCTIONS[name], x)
+
+    def _arithmetic(self, traced: Callable[..., Tensor], plain: Callable[..., Any], *operands: Any) -> Any:
+        if any(map(is_traced, operands)):
+            return traced(*operands)
+        result = _of_constants(plain)(*(x.astype(complex) if _is_float(x) else x for x in operands))
         return result.astype(complex) if _is_float(result) else result
 
 
@@ -420,6 +431,12 @@ def is_in_place(name: str) -> bool:
 
 def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
+
+
+def _first_axis(x: Tensor, shape: Sequence[int]) -> int:
+    if list(x.shape[-len(shape) :]) != list(shape):
+        raise ShapeError(f"it takes {list(shape)}, but is given {list(x.shape)}")
+    return -len(shape)
 
 
 def _filled(given: Sequence[Any], *defaults: Any) -> list[Any]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from codegen import limits
-from codegen.errors import CodegenError, quoted
+from codegen.errors import CodegenError
 from codegen.formats import pickles
-from codegen.formats.fusion import fused_policy
-from codegen.formats.source import Undecided
-from codegen.formats.torch.archive import Archive, shape_of
+from codegen.formats.torch.archive import TO_ONNX, Archive, shape_of
 from codegen.formats.torch.interpreter import Interpreter, Remembers, Script, untagged
-from codegen.formats.tracing import ShapeError, Tensor, Tracer
-from codegen.model import Policy
+from codegen.formats.tracing.ports import Ports
+from codegen.formats.tracing.tape import Outcome, ShapeError, known
+from codegen.formats.tracing.tracer import Tracer
+from codegen.model import Policy, Pool, Select
 
 _MOST_INPUTS_TRIED = 1024
 
@@ -24,7 +24,7 @@ def read_script(archive: Archive, output: str | None, inputs: int | None) -> Pol
     script = Script(archive)
     if archive.has("traced_inputs.pkl") and (shapes := _traced_shapes(archive)):
         with suppress(ShapeError):  # a trace of a batch may hold that batch's size
-            return _policy(script, [(1, *shape[1:]) if len(shape) > 1 else shape for shape in shapes], output)
+            return _policy(script, [_one_row(shape, shapes[0][0]) for shape in shapes], output)
     if inputs is not None:
         return _with_size(script, inputs, output)
     # A scripted file does not hold the observation's size, so it is the one that the layers accept.
@@ -33,16 +33,16 @@ def read_script(archive: Archive, output: str | None, inputs: int | None) -> Pol
             policy = _with_size(script, size, output)
         except ShapeError:
             continue
-        for other in (size + 1, 2 * size):
+        # One that pools any number of neighbours fits again after one more of them.
+        cuts = any(isinstance(leaf, Pool | Select) for leaf, _ in policy.actor.leaves())
+        for other in range(size + 1, 2 * size + 1) if cuts else (size + 1, 2 * size):
             with suppress(ShapeError):
                 _with_size(script, other, output)
                 raise CodegenError(
                     "it takes observations of several sizes; show the right one with `example`"
                 )
         return policy
-    raise CodegenError(
-        "no flat observation was found that fits it; give an `example`, or save it with torch.jit.trace"
-    )
+    raise CodegenError(f"no flat observation was found that fits it; give an `example`, or {TO_ONNX}")
 
 
 def _traced_shapes(archive: Archive) -> list[tuple[int, ...]]:
@@ -51,11 +51,18 @@ def _traced_shapes(archive: Archive) -> list[tuple[int, ...]]:
         return [shape_of(tensor) for tensor in tensors]
 
 
+def _one_row(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
+    """A recurrent layer's state has its batch second."""
+    axis = int(len(shape) == 3 and shape[0] != batch)
+    return (*shape[:axis], 1, *shape[axis + 1 :]) if len(shape) > 1 else shape
+
+
 def _sizes(script: Script) -> Iterator[int]:
-    """The first attempt meets the weights, whose widths are the likeliest sizes."""
-    yield 1
-    widths = [tensor.shape[-1] for tensor in script.tensors.values() if tensor.ndim]
-    yield from dict.fromkeys([*filter(None, widths), *range(2, _MOST_INPUTS_TRIED + 1)])
+    """The weights' widths are the likeliest. One value comes last, as it is broadcast to any size."""
+    with suppress(CodegenError):
+        _with_size(script, 1, None)  # which meets the weights
+    widths = [tensor.shape[-1] for tensor in script.tensors.values() if tensor.ndim and tensor.shape[-1] > 1]
+    yield from dict.fromkeys([*widths, *range(2, _MOST_INPUTS_TRIED + 1), 1])
 
 
 def _with_size(script: Script, size: int, output: str | None) -> Policy:
@@ -69,40 +76,31 @@ def _with_size(script: Script, size: int, output: str | None) -> Policy:
 
 def _policy(script: Script, shapes: Sequence[Sequence[int]], output: str | None) -> Policy:
     while True:
-        tracer = Tracer(shapes)
+        tracer = Tracer()
+        inputs = {f"input {index}": tracer.input(shape) for index, shape in enumerate(shapes)}
         interpreter = Interpreter(script, tracer)
         try:
-            result = interpreter.forward(tracer.inputs)
+            result = interpreter.forward(list(inputs.values()))
         except Remembers as found:
             script.remembered.append(found.stored)
             limits.require(len(script.remembered), limits.NESTING, "buffers of state")
             continue
-        action = _action(result, output)
-        interpreter.memory.close([_tensor(buffer) for buffer in interpreter.buffers.values()])
-        return replace(fused_policy([tracer.graph(action)]), sampled=interpreter.sampled)
+        buffers = [
+            (state, known(_outcome(interpreter.buffers[key]))) for key, state in interpreter.states.items()
+        ]
+        ports = Ports(tracer, inputs, _outputs(result), output, buffers)
+        return replace(ports.policy(), sampled=interpreter.sampled)
 
 
-def _action(result: Any, output: str | None) -> Tensor:
-    if not isinstance(result, list | dict):
-        if output is not None:
-            raise CodegenError("it has only one output, so leave `output` out")
-        return _tensor(result)
-    named = result if isinstance(result, dict) else {str(index): each for index, each in enumerate(result)}
-    if output in named or (output is None and len(named) == 1):
-        return _tensor(named[next(iter(named)) if output is None else output])
-    if mismatch := next((each for each in named.values() if isinstance(each, ShapeError)), None):
-        raise mismatch
-    shapes = {name: list(each.shape) for name, each in named.items() if isinstance(each, np.ndarray)}
-    listed = ", ".join(f"{quoted(str(name))} {shapes.get(name, '')}".strip() for name in list(named)[:32])
-    raise Undecided(
-        f"it has several outputs; choose the action with `output=NAME`, from {listed}",
-        [{"output": name} for name in shapes if output is None],
-    )
+def _outputs(result: Any) -> dict[str, Outcome]:
+    """By key, or by position. An LSTM's two states may come as a pair."""
+    if isinstance(result, dict):
+        return {str(name): _outcome(each) for name, each in result.items()}
+    parts = result if isinstance(result, list) else [result]
+    flat = [each for part in parts for each in (part if isinstance(part, list) else [part])]
+    return {str(index): _outcome(each) for index, each in enumerate(flat)}
 
 
-def _tensor(value: Any) -> Tensor:
-    if isinstance(value, CodegenError):
-        raise value
-    if not isinstance(value, np.ndarray):
-        raise CodegenError("its action, or a state, is not a tensor")
-    return value
+def _outcome(value: Any) -> Outcome:
+    is_tensor = isinstance(value, np.ndarray | CodegenError)
+    return value if is_tensor else CodegenError("its action, or a state, is not a tensor")

@@ -9,11 +9,10 @@ import numpy as np
 from codegen import limits
 from codegen.errors import CodegenError, at, quoted
 from codegen.formats.activations import Part, Slot
-from codegen.formats.torch.archive import StateDict
+from codegen.formats.torch.archive import TO_ONNX, StateDict
 from codegen.model import GRU, LSTM, Dense, Layer, LayerNorm, Rescale
 from codegen.model.arrays import Floats, checked
 
-TO_TORCHSCRIPT = "save the actor with torch.jit.trace(actor.eval(), observation).save(FILE), and give that"
 _NORM_EPSILON = 1e-5  # PyTorch's default, which a state dict does not hold
 
 
@@ -42,9 +41,7 @@ class Weights:
         """`unless` matches the names, past the prefix, that deterministic actions do not depend on."""
         names = [name for name in self.left if name.startswith(prefix)]
         if unknown := [name for name in names if not (unless and re.match(unless, name[len(prefix) :]))]:
-            raise CodegenError(
-                f"{quoted(min(unknown))} is unknown, and may change the actions; {TO_TORCHSCRIPT}"
-            )
+            raise CodegenError(f"{quoted(min(unknown))} is unknown, and may change the actions; {TO_ONNX}")
 
     def dense(self, module: str) -> Dense:
         weights = self.take(_in(module, "weight"))
@@ -80,8 +77,7 @@ class Weights:
                 parts += layers
             else:
                 raise CodegenError(
-                    f"nothing shows whether an activation comes before or after {quoted(module)};"
-                    f" {TO_TORCHSCRIPT}"
+                    f"nothing shows whether an activation comes before or after {quoted(module)}; {TO_ONNX}"
                 )
         return parts
 
@@ -124,7 +120,7 @@ class Weights:
             return [
                 LayerNorm(self.take(_in(module, "weight")), self.take(_in(module, "bias")), _NORM_EPSILON)
             ]
-        raise CodegenError(f"weights alone do not say what {quoted(module)} does; {TO_TORCHSCRIPT}")
+        raise CodegenError(f"weights alone do not say what {quoted(module)} does; {TO_ONNX}")
 
 
 def in_running_order(modules: list[str]) -> list[str]:

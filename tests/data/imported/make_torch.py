@@ -1,6 +1,6 @@
 """Saves small TorchScript modules and training checkpoints, with the actions that their own code gives.
 
-Needs torch, rsl-rl-lib, rl-games and skrl. Usage: python tests/data/imported/make_torch.py
+Needs torch 2.13, rsl-rl-lib, rl-games and skrl. Usage: python tests/data/imported/make_torch.py
 """
 
 import argparse
@@ -83,6 +83,36 @@ class Named(nn.Module):
         return self.mean(self.trunk(x))
 
 
+class Formulas(nn.Module):
+    """Norms and activations that are written by hand, and operators that only move values."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.slopes, self.norm = nn.Linear(9, 12), nn.PReLU(12), nn.RMSNorm(6)
+        self.second, self.groups, self.head = nn.Linear(6, 8), nn.GroupNorm(2, 8), nn.Linear(20, 3)
+
+    def forward(self, x):
+        x = self.slopes(self.first(torch.hstack([x, x[:, :2].abs(), torch.full((1, 1), 3.0)])))
+        x = self.second(self.norm(functional.glu(x)))
+        centred = x - x.mean(-1, keepdim=True)
+        x = centred / torch.sqrt((centred**2).mean(-1, keepdim=True) + 0.1)
+        x = functional.mish(self.groups(x * x.sigmoid()))
+        return self.head(functional.pad(torch.minimum(x, x.flip(1)).repeat(1, 2), (3, 1), value=0.5))
+
+
+class Stateless(nn.Module):
+    """The caller keeps the states. Tracing spells the cell out, and keeps the LSTM whole."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.lstm, self.head = nn.GRUCell(6, 5), nn.LSTM(5, 4, 2), nn.Linear(4, 3)
+
+    def forward(self, x, first, hidden, cell):
+        first = self.cell(x, first)
+        y, states = self.lstm(first[None], (hidden, cell))
+        return self.head(y[0]), first, states
+
+
 def scrambled(module):
     for name, tensor in module.state_dict().items():
         if name.endswith(("_var", "_variance", "_std")):
@@ -113,6 +143,19 @@ def scripts():
         )
 
     record("traced_senses", step, 66)
+
+
+def by_hand():
+    torch.jit.script(module := scrambled(Formulas())).save(FOLDER / "script_formulas.pt")
+    record("script_formulas", module)
+    stateless, states = scrambled(Stateless()), [torch.zeros(1, 5), *torch.zeros(2, 2, 1, 4)]
+    torch.jit.trace(stateless, (torch.zeros(1, 6), *states)).save(FOLDER / "traced_states.pt")
+
+    def step(x):
+        action, states[0], states[1:] = stateless(x, *states)
+        return action
+
+    record("traced_states", step)
 
 
 def windows():
@@ -205,7 +248,7 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     torch.manual_seed(0)
     with torch.no_grad():
-        for make in (scripts, rsl_rl, rl_games, skrl, unknown, windows):
+        for make in (scripts, rsl_rl, rl_games, skrl, unknown, windows, by_hand):
             make()
     for path in FOLDER.glob("*.pt"):
         strip(path)

@@ -12,8 +12,6 @@ from codegen import limits
 from codegen.errors import CodegenError
 from codegen.model import Convolution, Dense, Layer, Pool, Rescale, Select, Sequential, Window
 
-POOLS = {"MaxPool": "max", "GlobalMaxPool": "max", "AveragePool": "mean", "GlobalAveragePool": "mean"}
-
 Array = NDArray[Any]
 Attributes = dict[str, Any]
 Shape = tuple[int, ...]
@@ -39,11 +37,11 @@ def convolution(
     )
 
 
-def pool(operator: str, given: Attributes, shape: Shape, result: Shape) -> Layer:
+def pool(operation: str, given: Attributes, shape: Shape, result: Shape) -> Layer:
     if max(given.get("dilations", [1])) > 1:
         raise CodegenError("dilated pooling is not supported")
     window = _window(given, shape, result, _planar(given.get("kernel_shape", shape[2:]), 1))
-    layer = Pool(POOLS[operator], Window(window.padded, window.kernel, window.stride))
+    layer = Pool(operation, Window(window.padded, window.kernel, window.stride))
     if not any(window.padding):
         return layer
     places, sides = (
