@@ -24,8 +24,10 @@ from codegen.targets import Family, Target
 
 _SOFT_FLOAT_BYTES = 1200
 _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
-# An RP2350 waits for each byte of code, and at float32 smaller weights do not make up for that.
-_LEAST_PRICES = {Family.BURSTS: 1.0}
+# An RP2350 waits for each byte that its cache lacks. Past this share of float weights and so many bytes more,
+# a small network without tables would wait longer than in plain loops.
+_SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 550
+_SERIAL_BYTES_PRICE = 0.6  # at int8, where code is much of what it waits for
 
 
 class _Kernels(NamedTuple):
@@ -69,12 +71,13 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
 
     def narrow(ladder: Ladder, closer: Mapping[str, Product]) -> Program:
         lower_steps = partial(lower_fixed, product=ladder.products[0], closer=closer)
-        return _within_flash(policy, flat, lower_steps, family)
+        is_waiting = family is Family.BURSTS and precision == Precision.INT8
+        return _within_flash(policy, flat, lower_steps, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
 
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
         if precision == Precision.FLOAT32:
             for kernels in _for_float32(family, flat):
-                program = _within_flash(policy, flat, kernels.lower, family, _LEAST_PRICES.get(family, 0))
+                program = _within_flash(policy, flat, kernels.lower, family)
                 if judge(program, kernels.is_fallback) <= kernels.share:
                     return passing[-1]
         else:
@@ -129,6 +132,9 @@ def _within_flash(
             (width - program.weight_bits) * program.weight_counts[label]
             for label, width in program.wider_layers.items()
         )
-        if program.flash_bytes <= 1.2 * bits / 8 + room:
+        limit = 1.2 * bits / 8 + room
+        if family is Family.BURSTS and not any(op.tables for op in program.ops):
+            limit = min(limit, _SERIAL_FLASH_SHARE * 4 * policy.parameter_count + _SERIAL_FLASH_ROOM)
+        if program.flash_bytes <= limit:
             break
     return program

@@ -1,7 +1,7 @@
 """Smooth activations for the integer kernels: one polynomial for each equal segment of |x|."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -87,6 +87,9 @@ class Curve:
     @property
     def tables(self) -> dict[str, Array]:
         return {self.table_name: self.table.ravel()}
+
+    def reading(self, tables: Mapping[str, Array]) -> Curve:
+        return replace(self, table=tables[self.table_name].reshape(self.table.shape))
 
     @property
     def code_bytes(self) -> int:

@@ -25,12 +25,14 @@ from codegen.lowering.ops import Array, Guard, Op, Repeat
 from codegen.lowering.products import FULL, OVERLAPPING_BYTES, WORDS, Product
 from codegen.lowering.registers import dense_parking
 from codegen.lowering.scales import Scale, counted, input_weights, integers
+from codegen.lowering.sparse import sparse
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
 from codegen.lowering.windows import Pooling, doubled, in_pairs, on_each_window, padding, pooled
 from codegen.model import GRU, Activation, Convolution, Dense, Layer, Pool, Rescale, Window
 from codegen.model.algebra import fold_forward
 from codegen.model.arrays import Floats
 from codegen.model.rewrites import Step, fused
+from codegen.targets import Family
 
 _PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
 _PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
@@ -161,7 +163,7 @@ class _Matrices:
 
     def _normalise(self, layer: Layer, scale: Scale, size: int) -> Scale:
         assert isinstance(self.last, FixedDense | Pooling)
-        self.last, label = replace(self.last, measures=True), self.last.label
+        self.last, label = replace(self.last, returns="magnitude"), self.last.label
         most = Narrow.furthest if self.product.is_narrow else 64
         headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
         self.ops.append(
@@ -177,9 +179,10 @@ class _Matrices:
             return
         before = self.ops[-1]
         narrow = self._narrow(self.last.label, size, gain)
+        in_assembly = self.tuning.family.has_assembly and (size % 2 == 0 or isinstance(before, Quantise))
         if isinstance(before, ShiftLeft):
             self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
-        elif isinstance(before, FixedDense) and self.tuning.family.has_assembly and size % 2 == 0:
+        elif isinstance(before, Quantise | FixedDense) and in_assembly:
             self.ops[-1] = replace(before, narrow=narrow)
         else:
             self.ops.append(narrow)
@@ -187,7 +190,11 @@ class _Matrices:
     def _multiply(self, dense: FixedDense, gain: float, window: Window | None) -> None:
         if window is None:
             self._scale_input(gain, dense.inputs)
-            self.ops.append(dense)
+            before = self.ops[-1]
+            if isinstance(before, FixedDense) and self.tuning.family is Family.DSP:
+                self.ops[-1:] = sparse(before, dense, self.tuning)
+            else:
+                self.ops.append(dense)
             return
         each: list[Op] = [dense]
         if self.product.is_narrow:

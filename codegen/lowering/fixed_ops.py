@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, Words
 from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.registers import (
+    GATES,
     GRU_PARKING,
     INPUTS,
-    SPARE_INTEGERS,
+    SAVED_INTEGERS,
     Lanes,
     Registers,
     curve_lanes,
@@ -24,6 +25,9 @@ from codegen.lowering.registers import (
 from codegen.lowering.tiling import Tile, Tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
+
+# What a kernel finds out about its results: their sizes ORed together, or how many are negative.
+Tally = Literal["magnitude", "negatives"]
 
 
 class Block(NamedTuple):
@@ -40,18 +44,34 @@ class Quantise(Sweep):
     template, writes, group, bytes_each, variables = "quantise", "fixed", 8, 8, ("shift",)
 
     floor: int
+    narrow: Narrow | None = None  # what it does to the integers as it stores them
+
+    @property
+    def kernel(self) -> str:
+        return f"{super().kernel}_narrowing" if self.narrow else super().kernel
+
+    @property
+    def code_bytes(self) -> int:
+        return super().code_bytes + (
+            16 + 10 * (self.walk.straight + self.walk.unrolled) if self.narrow else 0
+        )
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return self.narrow.helpers if self.narrow else ()
 
     def run(self, value: Floats) -> Block:
         peak = (value.view(np.uint32) >> 23 & 0xFF).max(axis=-1, keepdims=True).astype(np.int64)
         shift = np.maximum(peak - self.floor, 0)
-        return Block((value * 2.0 ** (157 - self.floor - shift)).astype(np.int64), shift)
+        integers = (value * 2.0 ** (157 - self.floor - shift)).astype(np.int64)
+        return Block(_paired(self.narrow.scaled(integers)) if self.narrow else integers, shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShiftLeft(Sweep):
     """Shifts integers left until the largest fills 31 bits, by at most `shift + headroom`."""
 
-    template, bytes_each, variables, pool = "shift_left", 1, ("shift",), SPARE_INTEGERS
+    template, bytes_each, variables, pool = "shift_left", 1, ("shift",), SAVED_INTEGERS[:4]
 
     shifted: bool
     headroom: int
@@ -72,7 +92,7 @@ def _normalised(value: Block, headroom: int, furthest: int) -> Block:
 class Narrow(Sweep):
     """Scales values by multiplier / 2^32, into 16 bits each. Given a headroom, it normalises them first."""
 
-    template, writes, helpers, bytes_each, pool = "narrow", "fixed", ("product",), 5, SPARE_INTEGERS
+    template, writes, helpers, bytes_each = "narrow", "fixed", ("product",), 5
     furthest = 15  # the shift that a 16-bit multiplier has room to take over, so that no value is shifted
 
     multiplier: int
@@ -80,8 +100,17 @@ class Narrow(Sweep):
     shifted: bool = False
 
     @property
+    def group(self) -> int:  # type: ignore[override]
+        """Longer bursts have to earn back the saving of more registers."""
+        return 8 if self.size >= 32 else 4
+
+    @property
+    def pool(self) -> Registers:  # type: ignore[override]
+        return SAVED_INTEGERS[: self.group]
+
+    @property
     def kernel(self) -> str:
-        return f"narrow_{self.size}" + "_normalising" * (self.headroom is not None)
+        return f"narrow_{self.size}" if self.headroom is None else f"narrow_{self.size}_normalising"
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -128,10 +157,6 @@ def _matrix_words(product: Product, tile: Tile, inputs: int) -> int:
     return product.arithmetic.height(tile.rows) * product.columns(inputs)
 
 
-def _with_table(curve: Curve, tables: Mapping[str, Array]) -> Curve:
-    return replace(curve, table=tables[next(iter(curve.tables))].reshape(curve.table.shape))
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dequantise(Columns):
     """Ends the step at a shift that could overflow a float."""
@@ -139,6 +164,10 @@ class Dequantise(Columns):
     template, bytes_each, gives_finite = "dequantise", 13, True
 
     shifted: bool
+
+    @property
+    def kernel(self) -> str:
+        return super().kernel if self.shifted else f"{super().kernel}_unshifted"
 
     @property
     def largest_shift(self) -> int:
@@ -172,12 +201,16 @@ class FixedDense(Op):
     exponent: int
     tiling: Tiling
     gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
-    measures: bool = False  # whether it returns the magnitude, for normalising
+    returns: Tally | None = None
     narrow: Narrow | None = None  # what it does to an odd curve's values as it stores them
 
     @property
     def inputs(self) -> int:
         return int(self.weights.shape[1])
+
+    @property
+    def input_words(self) -> int:
+        return self.product.columns(self.inputs)
 
     @property
     def is_bounded(self) -> bool:
@@ -193,7 +226,7 @@ class FixedDense(Op):
         activation = self.curve.name if self.curve else "relu" * self.relu
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
-        variants = [self.product.identifier, "measuring" * self.measures, "unshifted" * (not self.shifted)]
+        variants = [self.product.identifier, self.returns, None if self.shifted else "unshifted"]
         variants += ["narrowing"] if self.narrow else []
         return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
 
@@ -204,7 +237,7 @@ class FixedDense(Op):
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return ("magnitude",) * self.measures
+        return (self.returns,) if self.returns else ()
 
     @property
     def code_bytes(self) -> int:
@@ -238,7 +271,7 @@ class FixedDense(Op):
 
     @property
     def source_sizes(self) -> tuple[int, ...]:
-        return (self.product.columns(self.inputs),)
+        return (self.input_words,)
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
         reader, parts = Words(words), []
@@ -250,7 +283,7 @@ class FixedDense(Op):
             matrix = _matrix(weights, self.product, tile, self.inputs)
             parts.append((biases.ravel(), matrix, _inputs(gains, PAIRS, tile.rows).ravel()))
         biases, weights, gains = map(np.concatenate, zip(*parts, strict=True))
-        curve = self.curve and _with_table(self.curve, tables)
+        curve = self.curve and self.curve.reading(tables)
         return replace(self, biases=biases, weights=weights, gains=gains if gains.size else None, curve=curve)
 
     @cached_property
@@ -260,8 +293,11 @@ class FixedDense(Op):
     def unpacked(self, value: Block) -> Array:
         return _inputs(value.integers, self.product, self.inputs)
 
+    def sums(self, value: Block) -> Array:
+        return self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, self.unpacked(value))
+
     def run(self, value: Block) -> Block:
-        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, self.unpacked(value))
+        sums = self.sums(value)
         if self.gains is not None:
             sums = sums * self.gains >> 16
         if self.leak is not None:
@@ -351,6 +387,7 @@ class FixedGru(Op):
     """
 
     template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
+    named = GATES
 
     narrow: Narrow | None
     sums: GruSums
@@ -380,6 +417,12 @@ class FixedGru(Op):
     def tables(self) -> dict[str, Array]:
         return self.curve.tables
 
+    @property
+    def borrows_end(self) -> bool:
+        """Whether the curve needs the register that holds the loop's end."""
+        lanes = self.lanes(GATES[1:])
+        return GATES[0] in (lanes.spare, lanes.turns[0][0].row)
+
     def lanes(self, values: Registers) -> Lanes:
         return gate_lanes(values, self.curve.degree, self.sums.tiling[0].interleaved)
 
@@ -396,7 +439,7 @@ class FixedGru(Op):
         return (self.sums.product.columns(self.sums.inputs),)
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
-        return replace(self, sums=self.sums.loaded(words, tables), curve=_with_table(self.curve, tables))
+        return replace(self, sums=self.sums.loaded(words, tables), curve=self.curve.reading(tables))
 
     def run(self, value: tuple[Block, Array]) -> Array:
         block, memory = value

@@ -26,6 +26,7 @@ class Op(ABC):
     writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
     has_assembly: ClassVar[bool] = True
     gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
+    is_sparse: ClassVar[bool] = False  # if so, it also reads what the call before it read
 
     label: str
     size: int

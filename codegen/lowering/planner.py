@@ -10,7 +10,7 @@ import numpy as np
 
 from codegen.lowering.memory import Tensor, lay_out
 from codegen.lowering.ops import Affine, Array, Axis, Columns, Copy, Guard, Kind, Op, Repeat
-from codegen.lowering.program import Call, Constant, Loop, Place, Program
+from codegen.lowering.program import Call, Constant, Loop, Place, Program, calls_in
 from codegen.lowering.tiling import Tuning
 from codegen.model import Graph, Layer, MultiAgent, Select, Value
 from codegen.model.rewrites import Step
@@ -119,13 +119,15 @@ class _Planner:
         return self.repeated([agents], each, partial(self.graph, content), step.label)
 
     def calls(self, ops: Sequence[Op | Repeat], *sources: _Span) -> _Span:
+        earlier: tuple[_Span, ...] = ()
         for op in ops:
             if isinstance(op, Repeat):
                 last, body = op.ops[-1], partial(self.calls, op.ops)
                 whole, measures = self.joined(sources, last.label), "magnitude" in last.variables
                 sources = (self.repeated(op.axes, whole, body, last.label, measures),)
             else:
-                sources = (self.call(op, sources),)
+                read = (*sources, *earlier) if op.is_sparse else sources
+                earlier, sources = sources, (self.call(op, read),)
         return sources[0]
 
     def repeated(
@@ -222,8 +224,10 @@ class _Planner:
             buffers[kind] = max(buffers.get(kind, 0), offset + self.tensors[name].size)
         del places["observation"]
         initial = {name: Constant(None, np.concatenate(shares)) for name, shares in self.memories.items()}
-        # Tables come first, where they start on a line of flash.
-        constants = {name: Constant(None, table) for name, table in self.tables.items()} | self.constants
+        # Tables and sparse weights come first, where they start on a line of flash.
+        constants = {name: Constant(None, table) for name, table in self.tables.items()}
+        sparse = [str(call.constant) for call in calls_in(body) if call.op.is_sparse]
+        constants |= {name: self.constants[name] for name in [*sparse, *self.constants]}
         constants |= {f"initial_{name}": constant for name, constant in initial.items()}
         memories = {
             name: Copy(label="output", size=constant.values.size, tuning=self.tuning, kind=constant.kind)

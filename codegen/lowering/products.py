@@ -12,6 +12,8 @@ from codegen.model.arrays import Floats
 
 FULL = 2.0**31
 LARGEST_HALF = 2**15 - 1
+_VECTOR_HALVES = 8
+_MOST_BYTE_PRODUCTS = 256  # of 16-bit weights, that a 32-bit sum can hold
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,12 @@ class Product:
 
     def columns(self, inputs: int) -> int:
         return -(-inputs // 2) if self.is_narrow else inputs
+
+    def vector_spans(self, inputs: int) -> list[range]:
+        """The loops along a row. Compilers vectorise only one that leaves no halves over."""
+        length = 2 * self.columns(inputs)
+        cuts = range(0, length, _MOST_BYTE_PRODUCTS if self.arithmetic.has_long_sums else length)
+        return [range(*ends) for ends in pairwise(sorted({*cuts, length - length % _VECTOR_HALVES, length}))]
 
     def rounded(self, weights: Floats) -> Array:
         return np.rint(weights).astype(np.int64)

@@ -13,7 +13,7 @@ Registers = tuple[str, ...]
 WEIGHTS, INPUTS = "r0", "r1"
 DATA: Registers = (*(f"r{number}" for number in range(2, 13)), "lr")
 LOW = frozenset(f"r{number}" for number in range(8))  # instructions on these alone can take two bytes
-SPARE_INTEGERS = DATA[2:6]  # the low ones that hold no argument
+SAVED_INTEGERS = DATA[2:10]  # they hold no argument, and a function must restore them
 HIGH_SUMS = "r8", "r11", "r12", "lr"  # on a Cortex-M0; not r9 or r10, which platforms reserve
 FLOATS: Registers = tuple(f"s{number}" for number in range(32))
 FREE_FLOATS = FLOATS[:16]  # a function must restore the others
@@ -36,11 +36,19 @@ def dense_parking(has_curve: bool, is_odd: bool) -> tuple[str, ...]:
     """What a dense kernel parks, wherever its input lies."""
     always = "output", "shift", "tiles_end"
     if not has_curve:
-        return *always, "magnitude"
-    return *always, "table", "scale", *(["multiplier"] if is_odd else ["magnitude", "unit_shift"])
+        return *always, "tally"
+    return *always, "table", "scale", *(["multiplier"] if is_odd else ["tally", "unit_shift"])
 
 
 GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_end", "memory_end"))
+
+
+GATES = DATA[8:11]  # a GRU's: the end of its loop, its reset gate and its forget gate
+
+# For the list of a sparse layer's columns. The first four arrive as arguments.
+LISTING_POOL = DATA[3:7]
+LISTING = {"column": "r0", "source": "r1", "back": "r2", "side": "r3", "entry": "r4"}
+LISTING |= {"factor": "r9", "gap": "r10", "turns": "r11", "stride": "r12"}
 
 
 class Lane(NamedTuple):
@@ -85,7 +93,7 @@ def curve_lanes(values: Registers, free: Registers, degree: int, is_paired: bool
 
 
 def gate_lanes(values: Registers, degree: int, is_paired: bool) -> Lanes:
-    """The GRU's gates keep their table and scale where they arrive, and r11, r12 and lr for themselves."""
+    """The GRU's gates keep their table and scale where they arrive. A curve may borrow the loop's end."""
     table, scale, scratch = "r1", "r2", DATA[2:9]
     free = scratch if is_paired else (table, scale, *scratch)
     return curve_lanes(values, free, degree, is_paired)._replace(table=table, scale=scale)

@@ -69,6 +69,16 @@ class Fetch(NamedTuple):
     source: str
 
 
+class TakeEntry(NamedTuple):
+    """Loads a column's address and its input from a list."""
+
+    input: str
+
+
+class PassEntry(NamedTuple):
+    """Stores back where that column's next tile begins."""
+
+
 class Term(NamedTuple):
     """A word of weights times an input, for the rows that share that word. `low` extends a long sum."""
 
@@ -82,7 +92,7 @@ class Multiply(NamedTuple):
     terms: tuple[Term, ...]
 
 
-Step = Burst | Load | Advance | Fetch | Multiply
+Step = Burst | Load | Advance | Fetch | TakeEntry | PassEntry | Multiply
 
 
 @dataclass(frozen=True)
@@ -152,6 +162,8 @@ class Schedule(ABC):
                 return Cost(len(terms) * cycles, len(terms) * code_bytes)
             case Load(register):
                 return Cost(1 if isinstance(before, Load) else 2, 2 if register in LOW else 4)
+            case TakeEntry():
+                return Cost(3, 2)
             case Advance():
                 return Cost(1, 2)
         return Cost(1, 4)
@@ -229,6 +241,22 @@ class Held(Schedule):
                 if word % self.height == 0:
                     yield Fetch(INPUTS, self.inputs[word // self.height])
                 yield self._multiply((word,), (register,), (INPUTS,))
+
+
+@dataclass(frozen=True)
+class Listed(Schedule):
+    """Takes its columns from a list."""
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        inputs, weights = self.registers["free"][:1], self.registers["free"][1:]
+        yield TakeEntry(*inputs)
+        for words in batched(range(self.height), len(weights), strict=False):
+            yield Burst(WEIGHTS, weights[: len(words)])
+            yield self._multiply(words, weights, inputs)
+        yield PassEntry()
+
+    def groups(self, columns: int) -> list[tuple[int, int]]:
+        return in_groups(columns, 1)
 
 
 @dataclass(frozen=True)

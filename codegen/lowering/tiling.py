@@ -1,7 +1,7 @@
 """Shapes the loops of the assembly kernels, trading cycles against bytes of code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from codegen.lowering.schedules import (
     InBursts,
     InRuns,
     Interleaved,
+    Listed,
     Schedule,
     in_groups,
 )
@@ -27,6 +28,7 @@ _LONG_SUM_BYTES = 16
 _LONGEST_TURN = 64  # values
 _LEAST_HIGH_WORDS = 12  # a shorter loop does not earn back the saving of high registers
 _RUN_HEIGHTS = range(4, 9)
+_LISTED_HEIGHT = 8  # two lines of flash
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
 _CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
@@ -39,7 +41,9 @@ class Tuning(NamedTuple):
 
 TUNINGS = (
     Tuning(0.03, 3),
-    Tuning(0.06, 3),
+    Tuning(0.055, 3),
+    Tuning(0.07, 3),
+    Tuning(0.08, 3),
     Tuning(0.1, 3),
     Tuning(0.15, 3),
     Tuning(0.2, 3),
@@ -163,6 +167,20 @@ def plan_tiling(
     return min(tilings, key=price)
 
 
+def plan_listed(rows: int, columns: int, arithmetic: Arithmetic, tuning: Tuning) -> Tiling:
+    """Tiles whose columns come from a list."""
+    shapes = in_groups(rows, _LISTED_HEIGHT)
+    return tuple(
+        _walking(Listed(arithmetic, height), 1, count, (columns,), tuning) for count, height in shapes
+    )
+
+
+def _walking(schedule: Schedule, group: int, count: int, columns: tuple[int, ...], tuning: Tuning) -> Tile:
+    room = _CACHED_BYTES // len(columns) - _bytes_around_walk(schedule)
+    walks = (plan_walk(n, group, schedule.cost, tuning.byte_price / count, room) for n in columns)
+    return Tile(schedule, count, tuple(walks))
+
+
 def _price(tile: Tile, byte_price: float) -> float:
     return tile.cost.cycles + byte_price * tile.cost.code_bytes
 
@@ -186,9 +204,8 @@ def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmeti
     is_high &= min(columns) * rows >= _LEAST_HIGH_WORDS
 
     def walking(schedule: Schedule, group: int) -> Tile:
-        room = _CACHED_BYTES // len(columns) - _bytes_around_walk(schedule)
-        walks = tuple(plan_walk(n, group, schedule.cost, tuning.byte_price / count, room) for n in columns)
-        return Tile(schedule, count, walks, by_rows, HIGH_SUMS[:rows] if is_high else ())
+        tile = _walking(schedule, group, count, columns, tuning)
+        return replace(tile, by_rows=by_rows, high_sums=HIGH_SUMS[:rows] if is_high else ())
 
     if tuning.family is Family.DUAL_ISSUE and arithmetic is not FLOAT_ARITHMETIC:
         return walking(Interleaved(arithmetic, rows), 1)

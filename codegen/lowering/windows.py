@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from codegen.lowering.curves import multiply_high
-from codegen.lowering.fixed_ops import Block
+from codegen.lowering.fixed_ops import Block, Tally
 from codegen.lowering.ops import Array, Axis, Copy, Kind, Op, Repeat, Sweep, running_total
 from codegen.lowering.registers import DATA
 from codegen.lowering.tiling import Tuning
@@ -90,7 +90,7 @@ class Pooling(Sweep):
     layer: Pool
     kind: Kind
     relu: bool = False  # of the layer before it; a max does not mind, and has fewer values
-    measures: bool = False  # whether it returns the magnitude, for normalising
+    returns: Tally | None = None
 
     @property
     def writes(self) -> Kind:  # type: ignore[override]
@@ -140,7 +140,7 @@ class Pooling(Sweep):
         name = (
             f"{self.layer.operation}_{self.kind}_{self.height}x{self.width}x{self.size}_in_{self.row_words}"
         )
-        return "_".join([name, *(flag for flag in ("relu", "measures") if getattr(self, flag))])
+        return "_".join(filter(None, [name, "relu" if self.relu else None, self.returns]))
 
     @property
     def bytes_each(self) -> int:  # type: ignore[override]
@@ -152,7 +152,7 @@ class Pooling(Sweep):
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return ("magnitude",) if self.measures else ()
+        return (self.returns,) if self.returns else ()
 
     @property
     def source_sizes(self) -> tuple[int, ...]:

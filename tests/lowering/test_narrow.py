@@ -97,7 +97,7 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
     source, narrow, checked = None, None, 0
     for op in program.ops:
         if isinstance(op, Quantise):
-            source, narrow = op, None
+            source, narrow = op, op.narrow
         narrow = op if isinstance(op, Narrow) else narrow
         if not isinstance(op, FixedDense | FixedGru):
             continue

@@ -11,6 +11,7 @@ from codegen.lowering import lower
 from codegen.lowering.curves import fit_curve
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Quantise, ShiftLeft
 from codegen.lowering.products import WORDS
+from codegen.lowering.sparse import SparseDense
 from codegen.model import GRU, Activation, Clip, Dense, Policy, Rescale, Sequential, Standardize
 from codegen.model.accuracy import compare
 from tests.support.builds import CORE, HOST
@@ -67,6 +68,7 @@ def test_no_integers_at_all_can_overflow_a_dense_layer(policy):
             signed = isinstance(op, Quantise) or low.min() < 0
             low, high = np.full(op.size, -(2.0**31) * signed), np.full(op.size, 2.0**31)
         elif isinstance(op, FixedDense):
+            low = np.maximum(low, 0) if isinstance(op, SparseDense) else low
             ends = op.weights * low / 2**32, op.weights * high / 2**32
             low = np.minimum(*ends).sum(axis=1) + np.minimum(op.biases, 0) - op.inputs / 2
             high = np.maximum(*ends).sum(axis=1) + np.maximum(op.biases, 0) + op.inputs / 2
