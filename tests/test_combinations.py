@@ -173,7 +173,7 @@ def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
     source = random.choice([None, None, None, *FILES])
     policy = imported(random.choice(FILES[source])) if source else with_example(drawn)
     firmware = random.choice([None, *Firmware])
-    if firmware and random.random() < 0.8:
+    if firmware and not policy.discrete and random.random() < 0.8:
         policy = with_example(as_quadrotor(policy, random))
     stored = random.choice([None, "h5", "tar", "header"])
     options = {

@@ -23,8 +23,10 @@ _MOST_INPUTS_TRIED = 1024
 def read_script(archive: Archive, output: str | None, inputs: int | None) -> Policy:
     script = Script(archive)
     if archive.has("traced_inputs.pkl") and (shapes := _traced_shapes(archive)):
-        with suppress(ShapeError):  # a trace of a batch may hold that batch's size
-            return _policy(script, [_one_row(shape, shapes[0][0]) for shape in shapes], output)
+        try:
+            return _policy(script, [_one_row(shape, shapes[0][:1]) for shape in shapes], output)
+        except ShapeError as error:  # a trace of a batch may hold that batch's size
+            raise CodegenError(f"{error}; trace it with a batch of 1, or {TO_ONNX}") from None
     if inputs is not None:
         return _with_size(script, inputs, output)
     # A scripted file does not hold the observation's size, so it is the one that the layers accept.
@@ -51,9 +53,9 @@ def _traced_shapes(archive: Archive) -> list[tuple[int, ...]]:
         return [shape_of(tensor) for tensor in tensors]
 
 
-def _one_row(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
+def _one_row(shape: tuple[int, ...], batch: tuple[int, ...]) -> tuple[int, ...]:
     """A recurrent layer's state has its batch second."""
-    axis = int(len(shape) == 3 and shape[0] != batch)
+    axis = int(len(shape) == 3 and shape[:1] != batch)
     return (*shape[:axis], 1, *shape[axis + 1 :]) if len(shape) > 1 else shape
 
 
