@@ -109,8 +109,10 @@ def _read_rltools(content: bytes, choices: Choices) -> Source:
                 return Source(read_untyped(root, paths, choices.activations), self_contained=False)
             if "actor" not in root.children and b"keras_version" in content:
                 raise CodegenError(
-                    "this is a Keras file, which is not read; load the model in Keras, and give the bytes of"
-                    " tf.lite.TFLiteConverter.from_keras_model(model).convert() as a file"
+                    "this is a Keras file, which is not read; give the bytes of"
+                    " tf.lite.TFLiteConverter.from_keras_model(model).convert() as a file, or copy its"
+                    " arrays, transposed, into a PyTorch nn.Sequential, and give its state dict with"
+                    " `activations`"
                 )
             return _typed(root, choices)
     if tar.is_tar(content):

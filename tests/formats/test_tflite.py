@@ -10,7 +10,9 @@ from tests.support.graphs import load_raw
 from tests.support.policies import IMPORTED, TFLITE
 
 
-@pytest.mark.parametrize("name", ["tflite_float.tflite", "tflite_float.cpp", "graph.tflite"])
+@pytest.mark.parametrize(
+    "name", ["tflite_float.tflite", "tflite_float.cpp", "graph.tflite", "open_batch.tflite"]
+)
 def test_the_header_gives_the_interpreters_actions(name):
     recorded = np.load((TFLITE / name).with_suffix(".npz"))
     with running(load_raw(TFLITE / name)) as core:

@@ -109,6 +109,13 @@ def test_the_weights_of_a_stable_baselines3_zip_are_an_unknown_layout(tmp_path):
     assert codegen.load(path, example=SB3 / "ppo_raw.npz", action_clip=bounds).example_error < 1e-5
 
 
+def test_logits_are_not_halved_as_means_and_spreads_are():
+    path, observations = TORCH / "state_dict_sample_factory.pth", recorded("skrl")["observations"]
+    logits = codegen.load(path, activations="elu,elu,none", output="all").run(observations)
+    chosen = codegen.load(path, activations="elu,elu,argmax").run(observations)
+    assert logits.shape[-1] == 6 and np.array_equal(chosen[..., 0], logits.argmax(axis=-1))
+
+
 def test_a_tensor_that_a_known_layout_would_overlook_is_refused(tmp_path):
     path = rewritten(tmp_path, "state_dict_rl_games.pth", "data.pkl", b"network.sigma", b"network.gains")
     with pytest.raises(CodegenError, match=r"rl_games: 'model\.a2c_network\.gains' is unknown"):

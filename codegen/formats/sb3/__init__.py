@@ -18,7 +18,8 @@ def read(content: bytes, choices: Choices) -> Source:
     if {"data", "parameters"} <= set(archive.names):
         raise CodegenError(
             "this is a model of Stable-Baselines 2, on TensorFlow, which is not read; copy the arrays of its"
-            " 'parameters', transposed, into a PyTorch nn.Sequential, and give that with `activations`"
+            " 'parameters', transposed, into a PyTorch nn.Sequential, and give its state dict with"
+            " `activations`"
         )
     if "data" not in archive.names:
         raise CodegenError("this zip is neither a PyTorch file nor a model that Stable-Baselines3 saved")

@@ -12,8 +12,8 @@ from codegen import limits
 from codegen.errors import CodegenError, quoted
 from codegen.formats.source import Source, exported
 from codegen.formats.tracing.ports import Ports
-from codegen.formats.tracing.tape import Outcome, Tensor, constant, known
-from codegen.formats.tracing.tracer import Tracer
+from codegen.formats.tracing.tape import Outcome, Tensor, constant, known, padded
+from codegen.formats.tracing.tracer import FUNCTIONS, Tracer
 from codegen.formats.tracing.windows import Attributes
 from codegen.model import L2Norm, Policy
 
@@ -30,7 +30,14 @@ _OPERATORS, _FUSED, _TYPE_NAMES = map(
     _names, (tflite.BuiltinOperator, tflite.ActivationFunctionType, tflite.TensorType)
 )
 _TYPES = {"FLOAT32": "<f4", "FLOAT16": "<f2", "FLOAT64": "<f8", "INT32": "<i4", "INT64": "<i8"}
-_ACTIVATIONS = {"NONE": "none", "RELU": "relu", "TANH": "tanh", "LOGISTIC": "sigmoid", "ELU": "elu"}
+_ACTIVATIONS = {
+    "NONE": "none",
+    "RELU": "relu",
+    "TANH": "tanh",
+    "LOGISTIC": "sigmoid",
+    "ELU": "elu",
+    "HARD_SWISH": "hardswish",
+}
 _CLIPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 _METHODS: dict[str, Callable[..., Tensor]] = {
     "ADD": Tracer.add,
@@ -39,10 +46,14 @@ _METHODS: dict[str, Callable[..., Tensor]] = {
     "DIV": Tracer.divide,
     "NEG": Tracer.negate,
     "ABS": Tracer.absolute,
+    "PRELU": Tracer.leaky_relu,
+    "SQUARE": lambda tracer, x: tracer.power(x, 2),
+    "SQUARED_DIFFERENCE": lambda tracer, a, b: tracer.power(tracer.subtract(a, b), 2),
     "MAXIMUM": Tracer.maximum,
     "MINIMUM": Tracer.minimum,
 }
 _REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max", "SUM": "sum"}
+_NEED_NO_SHAPES = (*_METHODS, *_REDUCTIONS, *_ACTIVATIONS, *_CLIPS, "FULLY_CONNECTED", "RESHAPE", "SHAPE")
 _MASKS = ("Begin", "End", "Ellipsis", "NewAxis", "ShrinkAxis")
 _OPTIONS = {number: name for name, number in vars(tflite.BuiltinOptions).items() if name.endswith("Options")}
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
@@ -84,14 +95,17 @@ class _Model:
             name = _OPERATORS.get(max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), "unknown")
             outputs = _indices(operator, "Outputs")
             try:
-                arguments = [None if each < 0 else self._value(each) for each in _indices(operator, "Inputs")]
+                inputs = _indices(operator, "Inputs")
+                arguments = [None if each < 0 else self._value(each) for each in inputs]
                 with self._tracer.at(f"operator {index} ({name})"):
+                    if name not in _NEED_NO_SHAPES and not all(map(self._is_as_stated, inputs)):
+                        raise CodegenError("its sizes are left open; convert the model with batch_size=1")
                     results = self._run(name, operator, arguments, [self._shape(each) for each in outputs])
                 self._values.update(zip(outputs, results, strict=True))
             except CodegenError as refusal:
                 self._values.update(dict.fromkeys(outputs, refusal))
-        inputs = {name: known(x) for name, x in self._named("Inputs").items()}
-        ports = Ports(self._tracer, inputs, self._named("Outputs"), output)
+        observed = {name: known(x) for name, x in self._named("Inputs").items()}
+        ports = Ports(self._tracer, observed, self._named("Outputs"), output)
         if ports.feedback:  # the converter shuffles inputs and outputs, so their order pairs nothing
             raise CodegenError("it has a recurrent state, which is not read from TFLite; export it to ONNX")
         return ports.policy()
@@ -103,6 +117,10 @@ class _Model:
         return {
             label: self._values.get(index, np.zeros(1)) for label, index in zip(labels, indices, strict=True)
         }
+
+    def _is_as_stated(self, index: int) -> bool:
+        """The file states a size that follows from an open batch as 1."""
+        return index < 0 or known(self._values[index]).shape == self._shape(index)
 
     def _shape(self, index: int) -> tuple[int, ...]:
         shape = tuple(_indices(self._graph.Tensors(index), "Shape"))
@@ -142,26 +160,42 @@ class _Model:
         else:
             result = self._single(name, options, arguments, shapes[0])
             results = [self._activate(_FUSED[options.get("FusedActivationFunction", 0)], result)]
+        if name in _NEED_NO_SHAPES:
+            return results
         return [result.reshape(shape) for result, shape in zip(results, shapes, strict=True)]
 
     def _single(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
-        padded: list[Any] = [*arguments, None, None]
-        tracer, (x, second, third) = self._tracer, padded[:3]
+        operands: list[Any] = [*arguments, None, None]
+        tracer, (x, second, third) = self._tracer, operands[:3]
+        if name.lower() in FUNCTIONS:
+            return tracer.function(name.lower(), x)
         if name in _METHODS:
             return _METHODS[name](tracer, *arguments)
         if name in _REDUCTIONS:
-            return tracer.reduce(_REDUCTIONS[name], x, constant(second).ravel().tolist())
+            return tracer.reduce(
+                _REDUCTIONS[name], x, constant(second).ravel().tolist(), options.get("KeepDims", False)
+            )
         if name in _ACTIVATIONS or name in _CLIPS:
             return self._activate(name, x)
         match name:
             case "FULLY_CONNECTED" if not options.get("WeightsFormat", 0):
-                return tracer.dense(x.reshape(-1, second.shape[1]), second, third)
+                rows = x if options.get("KeepNumDims", False) else x.reshape(-1, second.shape[1])
+                return tracer.dense(rows, second, third)
             case "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS":
-                return np.asarray(x)
+                return np.reshape(x, constant(second) if name == "RESHAPE" and second is not None else shape)
             case "DEQUANTIZE":  # of float16 weights
                 return constant(x).astype(np.float32)
             case "SHAPE":
                 return np.array(x.shape)
+            case "REDUCE_PROD" if x.ndim == 1:  # of a shape
+                return np.array(constant(x).prod())
+            case "GATHER" if not options.get("BatchDims"):
+                limits.require(
+                    x.size * second.size // x.shape[options.get("Axis")], limits.PARAMETERS, "values"
+                )
+                return np.asarray(np.take(x, constant(second), options.get("Axis")))
+            case "PAD":
+                return padded(x, constant(second).tolist())
             case "CONCATENATION":
                 return np.concatenate(arguments, options.get("Axis"))
             case "PACK":
@@ -184,7 +218,7 @@ class _Model:
                 return tracer.along(-1, L2Norm(x.shape[-1], 1e-6), x)
             case "ARG_MAX":
                 return tracer.argmax(x, constant(second).item())
-            case "CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
+            case "CONV_2D" | "DEPTHWISE_CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
                 return np.moveaxis(self._slide(name, options, arguments, shape), 1, -1)
         raise CodegenError("this operator, or this use of it, is not supported")
 
@@ -192,13 +226,14 @@ class _Model:
         """With channels first. Padding is what the result's shape needs, and none for a valid window."""
         x, result = np.moveaxis(arguments[0], -1, 1), (shape[0], shape[3], *shape[1:3])
         given: Attributes = {"auto_pad": b"SAME_UPPER", "strides": [options.get(f"Stride{a}") for a in "HW"]}
-        if name != "CONV_2D":
+        if name.endswith("POOL_2D"):
             given["kernel_shape"] = [options.get("FilterHeight"), options.get("FilterWidth")]
             return self._tracer.pool("max" if name == "MAX_POOL_2D" else "mean", x, result, given)
         given["dilations"] = [options.get(f"Dilation{axis}Factor") for axis in "HW"]
-        return self._tracer.convolve(
-            x, result, given, np.moveaxis(arguments[1], -1, 1), [*arguments, None][2]
-        )
+        weights = np.moveaxis(arguments[1], -1, 1)
+        if name == "DEPTHWISE_CONV_2D":
+            weights, given["group"] = weights.swapaxes(0, 1), x.shape[1]
+        return self._tracer.convolve(x, result, given, weights, *arguments[2:])
 
     def _activate(self, name: str, x: Tensor) -> Tensor:
         return (

@@ -35,17 +35,18 @@ def _read_weights(tensors: StateDict, choices: Choices) -> Source:
     if any("._packed_params." in name for name in tensors.names):
         raise CodegenError(QUANTISED)
     with np.errstate(all="ignore"):  # a layer refuses whatever is not finite, by name
-        actor = _actor(tensors, choices.output)
+        actor = _actor(tensors, choices)
         if not chains(actor.parts):
             raise CodegenError(f"the sizes of its layers do not show how they are joined; {TO_ONNX}")
         policy = fused_policy(activated(actor.parts, choices.activations))
     return Source(policy, actor.lost_normaliser, self_contained=False)
 
 
-def _actor(tensors: StateDict, output: str | None) -> Actor:
-    if output in (None, "all", "means"):
+def _actor(tensors: StateDict, choices: Choices) -> Actor:
+    if choices.output in (None, "all", "means"):
+        has_logits = (choices.activations or "").strip().lower().endswith(("argmax", "softmax"))
         for library, layout in LAYOUTS.items():
             with at(f"read as a checkpoint of {library}"):
-                if actor := layout(Weights(tensors), output):
+                if actor := layout(Weights(tensors), "all" if has_logits else choices.output):
                     return actor
-    return chosen_actor(tensors, output)
+    return chosen_actor(tensors, choices.output)

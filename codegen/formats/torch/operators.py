@@ -11,13 +11,21 @@ import numpy as np
 
 from codegen import limits
 from codegen.errors import CodegenError
-from codegen.formats.tracing.tape import KEEP_STATE, ShapeError, Tensor, broadcast, constant, is_traced
+from codegen.formats.tracing.tape import (
+    KEEP_STATE,
+    ShapeError,
+    Tensor,
+    broadcast,
+    constant,
+    is_traced,
+    padded,
+)
 from codegen.formats.tracing.tracer import FUNCTIONS, Tracer
 from codegen.formats.tracing.windows import Attributes
 
 _FLOAT_TYPES = (None, 6, 7)  # TorchScript's numbers for float32 and float64
 _ACTIVATIONS = ("relu", "tanh", "sigmoid", "silu", "selu", "mish", "hardswish", "hardsigmoid")
-_PADDINGS: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_PADDINGS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _TO_EVAL = "it was saved in training mode; call eval() on the model before saving it"
 
 
@@ -87,12 +95,9 @@ def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
 def _pad(x: Tensor, widths: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """PyTorch lists the last axis first."""
     sides = [(0, 0)] * (x.ndim - len(widths) // 2) + list(batched(widths, 2, strict=True))[::-1]
-    sizes = (size + sum(side) for size, side in zip(x.shape, sides, strict=True))
-    limits.require(math.prod(sizes), 4 * limits.WIDTH, "values in one tensor")
     if mode == "constant":
-        return np.pad(x, sides, constant_values=value or 0)
-    padded: Tensor = np.pad(x, sides, _PADDINGS[mode])
-    return padded
+        return padded(x, sides, constant_values=value or 0)
+    return padded(x, sides, mode=_PADDINGS[mode])
 
 
 def _weight_norm(direction: Tensor, length: Tensor, axis: int = 0) -> Tensor:

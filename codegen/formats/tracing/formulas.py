@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -30,6 +31,7 @@ from codegen.model.layers import Sized
 _LONGEST = 32  # nodes
 _WRITTEN_OUT = (Activation.SILU, Activation.GELU_ERF, Activation.GELU_TANH, Activation.SOFTSIGN)
 _SAMPLES = np.concatenate([np.linspace(-8, 8, 41), [-1e4, -30, 30, 1e4]])
+_SIZES = np.array([0, 1e-30, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4])
 
 Function = Callable[[Floats], Floats]
 Recipe = tuple[list[Layer], tuple[Value, ...]]  # layers in a row, and what the first one reads
@@ -130,23 +132,34 @@ def _shift(function: Function, size: int, _: int) -> list[Layer]:
 
 
 def _norm(function: Function, size: int, rows: int) -> list[Layer]:
-    """Values far below a norm's epsilon are only divided by a constant, which gives that epsilon."""
     if size % rows or size == rows:
         return []
-    powers = np.array([-30, -12, -9, -6, -4, -2, 0, 2, 4])
-    x = np.random.default_rng(0).normal(size=(len(powers), size)) * 10.0 ** powers[:, None]
+    x = np.random.default_rng(0).normal(size=(len(_SIZES), size)) * _SIZES[:, None]
     found, width = function(x), size // rows
-    for layers in _norms(width, float(np.ptp(x[0, :width]) / np.ptp(found[0, :width]))):
-        if np.allclose(found[1:], MultiAgent(Sequential(layers), rows).run(x[None, 1:]), 1e-6, 1e-9):
-            return [MultiAgent(Sequential(layers), rows)] if rows > 1 else layers
+    for layers in chain(
+        _layer_norms(x[:, :width], found[:, :width]), _l2_norms(x[1, :width], found[1, :width])
+    ):
+        shared = MultiAgent(Sequential(layers), rows)
+        if np.allclose(found[2:], shared.run(x[None, 2:]), 1e-6, 1e-7):
+            return [shared] if rows > 1 else layers
     return []
 
 
-def _norms(size: int, divisor: float) -> Iterator[list[Layer]]:
+def _layer_norms(x: Floats, found: Floats) -> Iterator[list[Layer]]:
+    """Zeros give the offset, large values the scale, and small ones the epsilon."""
+    centred, offset = x - x.mean(axis=1, keepdims=True), found[0]
+    scale = (found[-1] - offset) * x[-1].std() / centred[-1]
+    small = 3 if offset.any() else 1  # an offset would swallow the smallest
+    epsilon = np.sum((centred[small] * scale) ** 2) / np.sum((found[small] - offset) ** 2) - x[small].var()
+    if 1e-30 <= epsilon <= 1e30 and np.abs([scale, offset]).max() < 1e30:
+        yield [LayerNorm(scale.astype(np.float32), offset, float(np.float32(epsilon)))]
+
+
+def _l2_norms(tiny: Floats, found: Floats) -> Iterator[list[Layer]]:
+    """Values far below a norm's epsilon are only divided by a constant, which gives that epsilon."""
+    size, divisor = len(tiny), float(np.ptp(tiny) / np.ptp(found))
     if divisor <= 1e15:
         yield [L2Norm(size, max(float(np.float32(divisor)), 1e-18))]
-    if 1e-15 <= divisor <= 1e15:
-        yield [LayerNorm(np.ones(size), np.zeros(size), float(np.float32(divisor**2)))]
         # An RMS norm is the L2 norm of the values and one more, which stands for its epsilon.
         extra = Rescale(np.ones(size + 1), np.append(np.zeros(size), divisor * np.sqrt(size)))
         longer, shorter = Select(size, [*range(size), -1]), Select(size + 1, range(size))

@@ -51,6 +51,13 @@ def broadcast(*tensors: ArrayLike) -> tuple[Tensor, ...]:
     return spread
 
 
+def padded(x: Tensor, sides: Sequence[Sequence[int]], **options: Any) -> Tensor:
+    sizes = (size + sum(side) for size, side in zip(x.shape, sides, strict=True))
+    limits.require(math.prod(sizes), 4 * limits.WIDTH, "values in one tensor")
+    result: Tensor = np.pad(x, np.array(sides), **options)
+    return result
+
+
 class Tape:
     def __init__(self) -> None:
         self.nodes: dict[Value, Node] = {}  # in running order, each labelled with its place in the file
