@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -122,6 +123,11 @@ class Graph(Remembering):
     def memory(self) -> Floats:
         return np.concatenate([*(s.initial for s in self.states), *(n.layer.memory for n in self.nodes)])
 
+    @cached_property
+    def _memory_starts(self) -> list[int]:
+        sizes = [*(state.value.size for state in self.states), *(n.layer.memory.size for n in self.nodes)]
+        return list(accumulate(sizes, initial=0))
+
     def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
         if not self.states:
             return self._through_nodes(x, memory, dtype)
@@ -132,8 +138,7 @@ class Graph(Remembering):
         return np.concatenate(outputs), memory
 
     def _through_nodes(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
-        sizes = [*(state.value.size for state in self.states), *(n.layer.memory.size for n in self.nodes)]
-        shares = iter(np.split(memory, np.cumsum(sizes), axis=-1))
+        shares = (memory[..., start:end] for start, end in pairwise(self._memory_starts))
         values, kept = {self.input: x} | {state.value: next(shares)[None] for state in self.states}, []
         for node in self.nodes:
             joined = np.concatenate([values[value] for value in node.inputs], axis=-1)

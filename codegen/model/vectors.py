@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codegen.errors import CodegenError, quoted
 from codegen.model.arrays import Floats, FloatType
 from codegen.model.layers import Layer, Sized
 
 OPERATIONS = {"sum": np.add, "difference": np.subtract, "product": np.multiply}
+
+
+def picked(x: Floats, indices: NDArray[np.int64]) -> Floats:
+    """Along the last axis, with 0 for an index of -1."""
+    longer = np.concatenate([x, np.zeros_like(x[..., :1])], axis=-1)
+    return longer.take(indices, axis=-1, mode="wrap")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +48,11 @@ class Select(Sized):
         return self.indices == tuple(range(first, first + self.output_size))
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        return np.concatenate([x, np.zeros_like(x[..., :1])], axis=-1)[..., self.indices]
+        return picked(x, self._places)
+
+    @cached_property
+    def _places(self) -> NDArray[np.int64]:
+        return np.array(self.indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +79,7 @@ class Combine(Layer):
         return self.size
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
-        result: Floats = OPERATIONS[self.operation](*np.split(x.astype(dtype), 2, axis=-1))
+        result: Floats = OPERATIONS[self.operation](x[..., : self.size], x[..., self.size :], dtype=dtype)
         return result
 
 

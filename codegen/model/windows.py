@@ -12,6 +12,7 @@ from codegen import limits
 from codegen.errors import CodegenError, quoted
 from codegen.model.arrays import Floats, FloatType
 from codegen.model.layers import Dense, Layer
+from codegen.model.vectors import picked
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Window:
 
     def of(self, x: Floats) -> Floats:
         """[..., image] to [..., count, size]."""
-        return np.concatenate([x, np.zeros_like(x[..., :1])], axis=-1)[..., self.indices]
+        return picked(x, self.indices)
 
 
 @dataclass(frozen=True, eq=False)

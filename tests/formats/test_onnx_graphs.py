@@ -191,13 +191,29 @@ CELLS = {
 }
 
 
-@pytest.mark.parametrize("states", CELLS)
-def test_a_cell_that_is_spelt_out_keeps_its_state(tmp_path, states):
-    names = states.split()
+LSTM_CELL = """a = Gemm(x, wide, biases) b = Gemm(h, other, biases) s = Add(a, b)
+    i, f, g, o = Split<axis=1>(s)
+    si = Sigmoid(i) sf = Sigmoid(f) tg = Tanh(g) so = Sigmoid(o) k = Mul(sf, c) n = Mul(si, tg)
+    c_next = Add(k, n) t = Tanh(c_next) h_next = Mul(so, t)"""
+
+
+@pytest.mark.parametrize(
+    ("states", "cell", "is_whole"),
+    [
+        *((states, cell, False) for states, cell in CELLS.items()),
+        ("h c", LSTM_CELL, True),
+        ("c h", LSTM_CELL, True),
+        ("h c", LSTM_CELL.replace("i, f, g, o", "f, i, g, o"), False),
+    ],
+    ids=["gate", "two states", "lstm", "cell first", "other gate order"],
+)
+def test_a_cell_that_is_spelt_out_keeps_its_state(tmp_path, states, cell, is_whole):
+    names, seeded = states.split(), Seeded(3)
+    matrices = {"wide": seeded.values(3, 12), "other": seeded.values(3, 12), "biases": seeded.values(12)}
     given, following = (", ".join(f"float[1, 3] {name}{end}" for name in names) for end in ("", "_next"))
     signature = f"(float[1, 3] x, {given}) => ({following}, float[1, 3] y)"
     path = write_graph(
-        tmp_path / "g.onnx", signature, f"{CELLS[states]} y = MatMul(h_next, w)", w=CONSTANTS["w"]
+        tmp_path / "g.onnx", signature, f"{cell} y = MatMul(h_next, w)", w=CONSTANTS["w"], **matrices
     )
     observations, session = Seeded().values(9, 1, 3), runtime(path)
     memory, expected = [np.zeros((1, 3), np.float32)] * len(names), []
@@ -205,6 +221,7 @@ def test_a_cell_that_is_spelt_out_keeps_its_state(tmp_path, states):
         *memory, action = session.run(None, {"x": step, **dict(zip(names, memory, strict=True))})
         expected.append(action)
     assert np.abs(load_raw(path).run(observations) - expected).max() < 1e-5
+    assert ("lstm" in repr(load_raw(path))) == is_whole
     with pytest.raises(CodegenError, match="'h_next' is a recurrent state"):
         load_raw(path, output="h_next")
 
@@ -240,7 +257,7 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         (PLAIN, "g = MatMul(x, w) [bare] y = Erf(g)", r"node 'bare' \(Erf\): it is only supported on"),
         (PLAIN, "g = MatMul(x, w) y = Cast<to=7>(g)", "only a cast to float32"),
         (PLAIN, "z = Sub(v, v) d = Div(x, z) y = MatMul(d, w)", "divides value 0 by zero"),
-        (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"offset\[.\] is nan"),
+        (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"biases\[.\] is nan"),
         (PLAIN, "y = Gemm(x, w, w)", r"do not fit its result, \[1, 3\]"),
         (PLAIN, "t = Transpose(x) y = Gemm(x, w, t)", r"do not fit its result, \[1, 3\]"),
         (PLAIN, "y = Tanh(x)", "has no weights"),

@@ -109,6 +109,12 @@ def test_the_weights_of_a_stable_baselines3_zip_are_an_unknown_layout(tmp_path):
     assert codegen.load(path, example=SB3 / "ppo_raw.npz", action_clip=bounds).example_error < 1e-5
 
 
+def test_a_cell_that_tracing_spelt_out_is_one_layer_again():
+    assert repr(codegen.load(TORCH / "traced_states.pt", **RAW)).endswith(
+        "6 to 3: gru, lstm, lstm, dense identity>"
+    )
+
+
 def test_logits_are_not_halved_as_means_and_spreads_are():
     path, observations = TORCH / "state_dict_sample_factory.pth", recorded("skrl")["observations"]
     logits = codegen.load(path, activations="elu,elu,none", output="all").run(observations)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from codegen.errors import CodegenError
-from codegen.formats.tracing.tape import KEEP_STATE, ShapeError, Tensor, constant
+from codegen.formats.tracing.tape import KEEP_STATE, ShapeError, Tensor, constant, is_traced
 from codegen.formats.tracing.tracer import FUNCTIONS, Tracer
 from codegen.formats.tracing.windows import Attributes, Shape
 from codegen.model import L2Norm
@@ -167,10 +167,9 @@ def recurrent(tracer: Tracer, operator: str, given: Attributes, arguments: Seque
 
 
 def _gemm(tracer: Tracer, given: Attributes, a: Tensor, b: Tensor, added: Tensor | None) -> Tensor:
-    product = tracer.matmul(a.T if given.get("transA") else a, b.T if given.get("transB") else b)
-    if (alpha := given.get("alpha", 1)) != 1:
-        product = tracer.multiply(product, alpha)
-    if added is None:
-        return product
-    beta = given.get("beta", 1)
-    return tracer.add(product, added if beta == 1 else tracer.multiply(added, beta))
+    a, b = a.T if given.get("transA") else a, b.T if given.get("transB") else b
+    alpha, beta = given.get("alpha", 1), given.get("beta", 1)
+    if added is not None and added.shape == b.shape[1:] and not (is_traced(b) or is_traced(added)):
+        return tracer.dense(a, alpha * b.T, beta * added)
+    product = tracer.multiply(tracer.matmul(a, b), alpha)
+    return product if added is None else tracer.add(product, tracer.multiply(added, beta))

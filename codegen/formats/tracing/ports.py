@@ -10,6 +10,7 @@ from codegen import limits
 from codegen.errors import CodegenError, quoted
 from codegen.formats.fusion import fused_policy
 from codegen.formats.source import Undecided
+from codegen.formats.tracing.cells import with_whole_cells
 from codegen.formats.tracing.formulas import Recipe, Recipes
 from codegen.formats.tracing.tape import KEEP_STATE, Outcome, ShapeError, Tape, Tensor, is_traced, known
 from codegen.model import (
@@ -62,7 +63,7 @@ class Ports:
         self._check_observations()
 
     def policy(self) -> Policy:
-        return fused_policy([self._graph()])
+        return fused_policy([with_whole_cells(self._graph())])
 
     def _graph(self) -> Graph:
         action, parts = (
