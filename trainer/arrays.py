@@ -56,25 +56,6 @@ def _cupy() -> Any:
     return cupy
 
 
-class Scratch:
-    """Named buffers. Each is allocated once, at the largest size asked for, and then holds `fill`."""
-
-    def __init__(self, device: Device, dtype: DTypeLike = np.float32) -> None:
-        self._device, self._dtype = device, dtype
-        self._storage: dict[str, Array] = {}
-        self._views: dict[tuple[str, tuple[int, ...]], Array] = {}
-
-    def __call__(self, name: str, shape: tuple[int, ...], fill: float = 0) -> Array:
-        view = self._views.get((name, shape))
-        if view is None:
-            size = math.prod(shape)
-            if name not in self._storage or self._storage[name].size < size:
-                self._storage[name] = self._device.xp.full(size, fill, self._dtype)
-                self._views.clear()
-            view = self._views[name, shape] = self._storage[name][:size].reshape(shape)
-        return view
-
-
 class Draws:
     """Random columns, one for each environment. Drawing in bulk costs far less than at every step.
 

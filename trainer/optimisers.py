@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
 from trainer.arrays import Array
 from trainer.nn import Network
+from trainer.nn.whitening import Whitening
 
 
 class Optimiser(ABC):
@@ -44,7 +46,7 @@ class SGD(Optimiser):
 
 
 class Adam(Optimiser):
-    saved = ("steps", "sums", "squares")
+    saved: ClassVar[tuple[str, ...]] = ("steps", "sums", "squares")
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Adam(Optimiser):
     def _change(self, gradient: Array) -> Array:
         self.steps += 1
         # The moments are kept as decaying sums. These factors make unbiased means of them.
-        first, second = ((1 - beta) / (1 - beta**self.steps) for beta in self.betas)
+        first, second = [(1 - beta) / (1 - beta**self.steps) for beta in self.betas]
         self.sums *= self.betas[0]
         self.sums += gradient
         gradient *= gradient
@@ -77,4 +79,17 @@ class Adam(Optimiser):
         gradient += self.epsilon / math.sqrt(second)
         np.divide(self.sums, gradient, out=gradient)
         gradient *= self.rate * first / math.sqrt(second)
+        return gradient
+
+
+class WhitenedAdam(Adam):
+    saved = (*Adam.saved, "whitening")
+
+    def reset(self) -> None:
+        super().reset()
+        self.whitening = Whitening(self.network)
+
+    def _change(self, gradient: Array) -> Array:
+        self.whitening.apply(super()._change(gradient))
+        self.network.tie_gradient()  # a batch of inputs is not quite its own mirror image
         return gradient

@@ -12,9 +12,9 @@ from codegen.tables import checked_value, parse_toml, read_text, require_known
 # The groups of settings that each algorithm reads.
 ALGORITHMS = {
     "bptt": ("learning", "bptt"),
-    "ppo": ("learning", "ppo"),
-    "sac": ("learning", "sac"),
-    "distill": ("learning", "ppo", "distill"),
+    "ppo": ("learning", "actor-critic", "ppo"),
+    "sac": ("learning", "actor-critic", "sac"),
+    "distill": ("learning", "actor-critic", "ppo", "distill"),
 }
 
 
@@ -38,7 +38,6 @@ class Settings:
 
     network: str = _setting("network", "mlp", "the actor; raptor is PX4's shape", choices="mlp gru raptor")
     hidden: tuple[int, ...] = _setting("network", (64, 64), "the widths of a new mlp or gru actor", 1, 4096)
-    critic_hidden: tuple[int, ...] = _setting("network", (64, 64), "the critic's hidden widths", 1, 4096)
     activation: str = _setting("network", "relu", "of the hidden layers: relu, tanh, elu, silu, ...")
     symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
     trim: bool = _setting("network", True, "shift the saved actor's output to hold the known equilibrium")
@@ -48,9 +47,12 @@ class Settings:
     momentum: float = _setting("learning", 0.9, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
-    batch: int = _setting("learning", 256, "samples in one gradient step", 2)
     discount: float = _setting("learning", 0.99, "gamma", 0, 0.99999)
-    initial_std: float = _setting("learning", 0.7, "exploration, where the actions span -1 to 1", 1e-6, 10)
+
+    batch: int = _setting("actor-critic", 256, "samples in one gradient step", 2)
+    initial_std: float = _setting("actor-critic", 0.7, "exploration, where actions span -1 to 1", 1e-6, 10)
+    critic_hidden: tuple[int, ...] = _setting("actor-critic", (64, 64), "the critic's hidden widths", 1, 4096)
+    whitening: bool = _setting("actor-critic", True, "step the critic as if its inputs were uncorrelated")
 
     horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
@@ -73,6 +75,7 @@ class Settings:
     replay_size: int = _setting("sac", 300_000, "transitions kept", 1, 10**8)
     random_steps: int = _setting("sac", 1024, "steps of uniform actions before learning starts")
     updates: int = _setting("sac", 4, "gradient steps after each step of all environments", 1, 10_000)
+    actor_interval: int = _setting("sac", 1, "of those steps, for each of the actor's", 1, 100)
     lookahead: int = _setting("sac", 1, "steps of rewards before the critics' estimate takes over", 1, 64)
     critics: int = _setting("sac", 2, "the lowest of their estimates counts", 1, 8)
     target_rate: float = _setting("sac", 0.02, "how fast the target critics follow", 0, 1)

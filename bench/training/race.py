@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import distribution
-from itertools import pairwise
+from itertools import batched, chain, pairwise
 from math import inf
 from pathlib import Path
 from statistics import median
@@ -42,7 +42,8 @@ def swings_up(act: Act) -> bool:
 
 
 def hovers(act: Act) -> bool:
-    drones = Quadrotor(Settings(environments=256, seed=10**6, noise=0, delay=0, randomisation=0))
+    calm = Settings(environments=256, seed=10**6, noise=0, delay=0, randomisation=0, clip_errors=False)
+    drones = Quadrotor(calm)
     drones.reset(flying := np.ones(256, bool))
     for _ in range(500):
         failed = drones.step(act(drones.observe())).terminated
@@ -112,6 +113,8 @@ def rltools(race: Race, program: Path, seed: int) -> Iterator[Snapshot]:
 
 
 def first_pass(race: Race, snapshots: Iterator[Snapshot]) -> tuple[float, float]:
+    # Judging empties the caches, so ours trains several rounds ahead, as RLtools does into its pipe.
+    snapshots = chain.from_iterable(batched(snapshots, 8, strict=False))
     return next(((seconds, steps) for seconds, steps, act in snapshots if race.passes(act)), (inf, inf))
 
 

@@ -79,8 +79,10 @@ inline float norm(const float* v) { return std::sqrt(v[0] * v[0] + v[1] * v[1] +
 template <typename D, typename A, typename R>
 float reward(D& device, Task& task, const Task::Parameters& parameters, const Task::State&, const A&,
              const Task::State& s, R& rng) {
-    const float earned = 1.5f - norm(s.position) - 0.1f * norm(s.linear_velocity) - 0.4f * std::abs(s.orientation[3]);
-    return terminated(device, task, parameters, s, rng) ? 0 : 0.01f * earned;
+    const float* q = s.orientation;
+    const float tilt = std::sqrt(q[1] * q[1] + q[2] * q[2]), yaw = std::abs(q[3]);
+    const float earned = 1.5f - 1.06f * norm(s.position) - 0.11f * norm(s.linear_velocity) - 0.1f * tilt - 0.59f * yaw;
+    return terminated(device, task, parameters, s, rng) ? 0 : 0.03f * earned;
 }
 
 template <typename D, size_t N, typename O, typename R>

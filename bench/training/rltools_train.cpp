@@ -33,13 +33,14 @@ using Adam = rlt::nn::optimizers::adam::DEFAULT_PARAMETERS_TENSORFLOW<Types>;
 using Task = hover::Task;
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t N_ENVIRONMENTS = 128, ON_POLICY_RUNNER_STEPS_PER_ENV = 32, BATCH_SIZE = 256;
-    static constexpr size_t STEP_LIMIT = 360, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
+    static constexpr size_t STEP_LIMIT = 150, EPISODE_STEP_LIMIT = 200, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.005, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.0038, BETA_1 = 0.85, BETA_2 = 0.99;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
         static constexpr size_t N_EPOCHS = 2;
-        static constexpr float INITIAL_ACTION_STD = 0.7, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr float GAMMA = 0.984, LAMBDA = 0.95, EPSILON_CLIP = 0.3;
+        static constexpr float INITIAL_ACTION_STD = 1.07, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #else
@@ -51,13 +52,13 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t N_ENVIRONMENTS = 64, ON_POLICY_RUNNER_STEPS_PER_ENV = 16, BATCH_SIZE = 128;
     static constexpr size_t STEP_LIMIT = 100, EPISODE_STEP_LIMIT = 120, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.015, BETA_1 = 0.7, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.054, BETA_1 = 0.75, BETA_2 = 0.98;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
         static constexpr size_t N_EPOCHS = 2;
         static constexpr bool LEARN_ACTION_STD = false;
-        static constexpr float GAMMA = 0.95, LAMBDA = 0.9, EPSILON_CLIP = 0.6;
-        static constexpr float INITIAL_ACTION_STD = 3, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr float GAMMA = 0.945, LAMBDA = 0.89, EPSILON_CLIP = 0.29;
+        static constexpr float INITIAL_ACTION_STD = 9.7, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #endif
@@ -66,13 +67,13 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
 struct Settings : sac::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t N_ENVIRONMENTS = 4, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.018, BETA_1 = 0.7, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.019, BETA_1 = 0.83, BETA_2 = 0.996;
     };
     using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     using ALPHA_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     struct SAC_PARAMETERS : sac::DefaultParameters<Types, size_t, 1> {
-        static constexpr size_t ACTOR_BATCH_SIZE = 64, CRITIC_BATCH_SIZE = 64;
-        static constexpr float GAMMA = 0.95, CRITIC_POLYAK = 0.8, ALPHA = 0.5;
+        static constexpr size_t ACTOR_BATCH_SIZE = 64, CRITIC_BATCH_SIZE = 64, ACTOR_TRAINING_INTERVAL = 2;
+        static constexpr float GAMMA = 0.94, CRITIC_POLYAK = 0.83, ALPHA = 0.5;
     };
 };
 using Config = sac::loop::core::Config<Types, size_t, Rng, Task, Settings>;

@@ -12,6 +12,8 @@ from tests.support.policies import raptor
 from trainer.environments import Recipe
 from trainer.models import new_learner
 
+pytestmark = pytest.mark.usefixtures("brief_flights")
+
 TINY = {"environments": 8, "critic_hidden": (8,), "batch": 32, "steps": 256, "step_limit": 10}
 
 

@@ -10,7 +10,7 @@ from codegen.model import MLP, Activation, Dense, MultiAgent, Sequential
 from tests.support.policies import Seeded
 from trainer.mirrors import Mirror
 from trainer.nn import Network, dense, gru, mlp, standardize
-from trainer.optimisers import SGD, Adam
+from trainer.optimisers import SGD, Adam, WhitenedAdam
 
 
 def numeric_gradient(loss, values):
@@ -177,14 +177,15 @@ def test_optimisers_follow_their_formulas():
     np.testing.assert_allclose(adam.network.parameters, wanted - 0.01, atol=1e-6)
 
 
-def test_tied_weights_stay_symmetric_as_they_learn():
+@pytest.mark.parametrize("kind", [Adam, WhitenedAdam])
+def test_tied_weights_stay_symmetric_as_they_learn(kind):
     swap = Mirror(np.array([1, 0]), np.ones(2))
     pairs = [(Mirror.flipping(-1, 1, 1), swap), (Mirror.flipping(1, -1, -1), Mirror.flipping(-1, -1))]
     network = recurrent()
     network.tie(pairs)
-    optimiser = Adam(network, 0.05)
+    optimiser = kind(network, 0.01)
     for _ in range(5):
-        network.backward(network.forward(X) - X[:, :2])
+        network.backward(network.forward(X) - X[:, 1:2] * (1 + X[:, :1] * [[1], [-1]]))
         optimiser.step()
     y = network.evaluate(X)
     assert y.std() > 0.01
@@ -198,3 +199,17 @@ def test_what_cannot_be_trained_is_refused():
         Network(Seeded().lstm(2, 2))
     with pytest.raises(CodegenError, match=r"not \[steps, 3, batch\]"):
         recurrent().evaluate(X.swapaxes(1, 2))
+
+
+def test_whitened_steps_fit_correlated_inputs_sooner():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(8, 256)) + 2 * rng.normal(size=256) + 2).astype(np.float32)
+    wanted, errors = (x[:1] - x[1:2]) * 2, {}
+    for kind in (Adam, WhitenedAdam):
+        network = Network(Dense(np.zeros((1, 8)), np.zeros(1)))
+        optimiser = kind(network, 0.02)
+        for _ in range(60):
+            network.backward(error := network.forward(x) - wanted)
+            optimiser.step()
+        errors[kind] = error.std()
+    assert errors[WhitenedAdam] < errors[Adam] / 3

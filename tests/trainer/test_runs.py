@@ -18,6 +18,8 @@ from trainer.runs import training
 from trainer.runs.migrations import migrated
 from trainer.settings import read_settings
 
+pytestmark = pytest.mark.usefixtures("brief_flights")
+
 TINY = {"environments": 8, "hidden": (8,), "critic_hidden": (8,), "batch": 32, "steps": 640}
 PPO = TINY | {"rollout_steps": 16, "epochs": 1}
 RUNS = {
@@ -125,7 +127,7 @@ def test_resuming_compares_what_is_meant_and_not_its_spelling(tmp_path):
     surer.write_text(copy.read_text().replace("uncertainty.mass = 0.12", "uncertainty.mass = 0.01"))
     bare = "Position.OrientationRotationMatrix.LinearVelocity.AngularVelocity"
     for same in [
-        {"airframe": "crazyflie", "action_history": 1, "activation": "RELU", "step_limit": 500},
+        {"airframe": "crazyflie", "action_history": 1, "activation": "RELU", "step_limit": 20},
         {"airframe": copy, "observation": f"{bare}.ActionHistory(7)", "action_history": 1},
     ]:
         resumed = trainer.train("tests.support.tasks:Brief", run, resume=True, **same)

@@ -13,7 +13,7 @@ from trainer.arrays import CPU, Array, on_host
 from trainer.environments import Environment
 from trainer.episodes import Episodes, action_ends
 from trainer.nn import Network
-from trainer.optimisers import Adam
+from trainer.optimisers import Adam, WhitenedAdam
 
 _FULL_RATE_INPUTS = 16
 
@@ -33,9 +33,9 @@ class Learner(ABC):
         self._tracks_actor = init is None and environment.observation_scaling is None
         self._low, self._high = (environment.device.put(bound[:, None]) for bound in (clip.low, clip.high))
         options = {"weight_decay": self.settings.weight_decay, "gradient_norm": self.settings.gradient_norm}
-        self.optimisers = [
-            Adam(network, betas=(self.settings.momentum, 0.99), **options) for network in networks
-        ]
+        betas, for_critics = (self.settings.momentum, 0.99), WhitenedAdam if self.settings.whitening else Adam
+        self.optimisers = [Adam(self.actor, betas=betas, **options)]
+        self.optimisers += [for_critics(critic, betas=betas, **options) for critic in networks[1:]]
         for optimiser in self.optimisers:
             optimiser.shares = optimiser.network.step_shares(_FULL_RATE_INPUTS)
         self.steps, self.reward_squares, self.reward_batches = 0, 0.0, 0

@@ -1,7 +1,7 @@
 """Proximal policy optimisation: a rollout, its advantages, then minibatch updates."""
 
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,21 @@ from trainer.environments import Environment
 from trainer.nn import Network
 
 _SMALL_CHANGE = 0.05
+
+
+class Minibatch(NamedTuple):
+    """Parts of a rollout, as [features, samples]. For recurrent networks the steps come first."""
+
+    observations: Array
+    privileged: Array
+    actions: Array
+    log_probabilities: Array
+    advantages: Array
+    targets: Array
+    d_roughness: Array
+    resets: Array | None = None
+    actor_memory: Array | None = None
+    critic_memory: Array | None = None
 
 
 class PPO(Learner):
@@ -53,14 +68,13 @@ class PPO(Learner):
         unexplained = data.advantages.var()
         advantages = (data.advantages - data.advantages.mean()) / (np.sqrt(unexplained) + 1e-8)
 
-        if settings.smoothness:
-            self._d_roughness = _d_roughness(data)
-
-        ratios = np.ones_like(advantages)
-        for steps, columns in self._minibatches():
-            if runner.rollouts > settings.critic_warmup:
-                ratios = self._improve_actor(data, advantages[steps, columns], steps, columns)
-            self._improve_critic(data, steps, columns)
+        batches, ratios = self._minibatches(data, advantages), np.ones_like(advantages)
+        rng = CPU.generator(settings.seed, 5, runner.rollouts)
+        for _ in range(settings.epochs):
+            for index in rng.permutation(len(batches)):
+                if runner.rollouts > settings.critic_warmup:
+                    ratios = self._improve_actor(batches[index])
+                self._improve_critic(batches[index])
         self._track(data)  # only now, because it changes the probabilities of the actions taken
 
         metrics = {
@@ -85,55 +99,63 @@ class PPO(Learner):
         if self.environment.privileged_scaling is None:
             self.critic.track(data.privileged[:-1])
 
-    def _minibatches(self) -> Iterator[tuple[slice, slice]]:
-        """Slices of steps and of environments, which need no copy.
+    def _minibatches(self, data: Dataset, advantages: Array) -> list[Minibatch]:
+        """Recurrent networks get whole sequences.
 
-        Recurrent networks get whole sequences. Others get steps that lie far apart, from many environments.
+        Others get steps that lie far apart, from many environments, side by side as one wide step.
         """
-        settings, steps, count = self.settings, self.runner.steps, self.environment.count
-        parts = math.ceil(steps * count / settings.batch)
-        strides = 1 if self.actor.recurrent or self.critic.recurrent else min(parts, steps)
+        steps, count = advantages.shape
+        parts, recurrent = (
+            math.ceil(steps * count / self.settings.batch),
+            self.actor.recurrent or self.critic.recurrent,
+        )
+        strides = 1 if recurrent else min(parts, steps)
         width = math.ceil(count / math.ceil(parts / strides))
-        batches = [
-            (slice(first, steps, strides), slice(left, left + width))
+        spans = [slice(left, left + width) for left in range(0, count, width)]
+        arrays = [data.observations[:-1], data.privileged[:-1], data.actions]
+        arrays += [each[:, None] for each in (data.log_probabilities, advantages, data.targets)]
+        arrays.append(_d_roughness(data) if self.settings.smoothness else data.means[:, :1])
+        if recurrent:
+            arrays += [data.resets[:-1], data.actor_memory, data.critic_memory]
+            return [Minibatch(*(array[..., span] for array in arrays)) for span in spans]
+        return [
+            Minibatch(*(_as_one_step(array[first::strides, :, span]) for array in arrays))
             for first in range(strides)
-            for left in range(0, count, width)
+            for span in spans
         ]
-        rng = CPU.generator(settings.seed, 5, self.runner.rollouts)
-        for _ in range(settings.epochs):
-            yield from (batches[index] for index in rng.permutation(len(batches)))
 
-    def _improve_actor(self, data: Dataset, advantages: Array, steps: slice, columns: slice) -> Array:
-        actor, log_std = self.actor, log_std_column(self.actor)
-        precision = np.exp(-log_std)
-        observations, resets = data.observations[steps, :, columns], data.resets[steps, columns]
-        means = actor.forward(observations, data.actor_memory[:, columns], resets)
-        noise = (data.actions[steps, :, columns] - means) * precision
-        ratios: Array = np.exp(log_probabilities(noise, log_std) - data.log_probabilities[steps, columns])
+    def _improve_actor(self, batch: Minibatch) -> Array:
+        settings, actor, log_std = self.settings, self.actor, log_std_column(self.actor)
+        precision, advantages = np.exp(-log_std), batch.advantages
+        means = actor.forward(batch.observations, batch.actor_memory, batch.resets)
+        noise = (batch.actions - means) * precision
+        ratios: Array = np.exp(log_probabilities(noise, log_std) - batch.log_probabilities)
 
         # The loss is -min(ratio A, clip(ratio) A). Past the clip, on the side that gains, it is flat.
-        gains = ratios * advantages
-        unclipped = gains - advantages < self.settings.clip * np.abs(advantages)
-        d_log_probabilities = gains * unclipped * (-1 / gains.size)
-        weighted = noise * d_log_probabilities[:, None]
-        d_log_std = (weighted * noise).sum((0, 2)) - (d_log_probabilities.sum() + self.settings.entropy)
-        actor.log_std_gradient += d_log_std.reshape(-1, len(actor.log_std)).sum(0)
+        gains, share = ratios * advantages, 1 / ratios.size
+        unclipped = gains - advantages < settings.clip * np.abs(advantages)
+        d_log_probabilities = gains * unclipped * -share
+        weighted = noise * d_log_probabilities
+        d_log_std = (weighted * noise - d_log_probabilities).reshape(-1, len(actor.log_std), means.shape[-1])
+        actor.log_std_gradient += d_log_std.sum((0, 2)) - settings.entropy * self.environment.agents
         d_means = weighted * precision
-        if self.settings.saturation:  # far past a bound, no exploration comes back to teach the mean
-            d_means += (means - self._clipped(means)) * (self.settings.saturation / gains.size)
-        if self.settings.smoothness:
-            d_means += self._d_roughness[steps, :, columns] * (self.settings.smoothness / gains.size)
+        if settings.saturation:  # far past a bound, no exploration comes back to teach the mean
+            d_means += (means - self._clipped(means)) * (settings.saturation * share)
+        if settings.smoothness:
+            d_means += batch.d_roughness * (settings.smoothness * share)
         actor.backward(d_means)
         self.optimisers[0].step()
         return ratios
 
-    def _improve_critic(self, data: Dataset, steps: slice, columns: slice) -> None:
-        privileged, resets = data.privileged[steps, :, columns], data.resets[steps, columns]
-        errors = self.critic.forward(privileged, data.critic_memory[:, columns], resets)
-        errors -= data.targets[steps, None, columns]
+    def _improve_critic(self, batch: Minibatch) -> None:
+        errors = self.critic.forward(batch.privileged, batch.critic_memory, batch.resets) - batch.targets
         slopes = np.minimum(np.maximum(errors, -self.settings.huber), self.settings.huber)
         self.critic.backward(slopes / slopes.size)
         self.optimisers[1].step()
+
+
+def _as_one_step(array: Array) -> Array:
+    return array.swapaxes(0, 1).reshape(array.shape[1], -1)
 
 
 def _d_roughness(data: Dataset) -> Array:

@@ -61,7 +61,7 @@ class Runner:
         if persistence:
             _correlate(noise, environment.device.put(1 - np.geomspace(1 - persistence, 1, environment.count)))
         log_std = log_std_column(self.actor)
-        data.log_probabilities[:] = log_probabilities(noise, log_std)
+        data.log_probabilities[:] = log_probabilities(noise, log_std)[:, 0]
         np.multiply(noise, np.exp(log_std), out=data.actions)
         data.actor_memory = self.actor_memory.copy()
 
@@ -130,8 +130,7 @@ def log_std_column(actor: Network) -> Array:
 
 
 def log_probabilities(noise: Array, log_std: Array) -> Array:
-    """Of actions that lie `noise` standard deviations from their means."""
-    result: Array = -0.5 * (noise * noise).sum(-2) - (
-        log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
-    )
+    """Of actions that lie `noise` standard deviations from their means, as one row."""
+    scale = log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
+    result: Array = -0.5 * (noise * noise).sum(-2, keepdims=True) - scale
     return result

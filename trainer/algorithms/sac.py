@@ -192,7 +192,8 @@ class SAC(Learner):
             optimiser.step()
             target.parameters += settings.target_rate * (critic.parameters - target.parameters)
 
-        self._improve_actor(observed, privileged, temperature, rng)
+        if self.optimisers[1].steps % settings.actor_interval == 0:
+            self._improve_actor(observed, privileged, temperature, rng)
 
     def _improve_actor(
         self, observed: Array, privileged: Array, temperature: Array, rng: np.random.Generator

@@ -18,37 +18,46 @@ FROM_GRAVITY = 15.0  # 3 g / 2 l
 FROM_TORQUE = 3.0  # 3 / m l^2
 
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
-_SMALL = {"critic_hidden": (32, 16), "step_limit": 120, "momentum": 0.68}
 _PPO = {
     "steps": 64_000,
     "environments": 128,
-    "hidden": (16, 16),
-    "discount": 0.955,
+    "step_limit": 120,
+    "hidden": (24, 16),
+    "critic_hidden": (32, 16),
+    "discount": 0.95,
     "learning_rate": 0.025,
-    "actor_rate": 1.4,
-    "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
+    "actor_rate": 2.5,
+    "momentum": 0.68,
+    "batch": 256,
+    "initial_std": 10.0,  # so wide that it pushes with all its torque, one way or the other
     "persistence": 0.0,
     "rollout_steps": 8,
     "epochs": 1,
     "gae_lambda": 0.92,
     "clip": 0.7,
-    "saturation": 0.07,
+    "saturation": 0.03,
     "huber": 0.4,
 }
 _SAC = {
-    "steps": 24_000,
-    "environments": 80,
-    "hidden": (32,),
+    "steps": 32_000,
+    "environments": 128,
+    "step_limit": 70,
+    "hidden": (24,),
+    "critic_hidden": (24, 16),
     "discount": 0.945,
-    "batch": 128,
-    "learning_rate": 0.025,
-    "actor_rate": 3.0,
+    "learning_rate": 0.06,
+    "actor_rate": 2.1,
+    "momentum": 0.65,
+    "gradient_norm": 4.0,
+    "batch": 160,
+    "initial_std": 0.5,
     "random_steps": 640,
-    "updates": 3,
-    "lookahead": 5,
+    "updates": 2,
+    "actor_interval": 2,
+    "lookahead": 2,
     "critics": 1,
-    "target_rate": 0.6,
-    "temperature": 0.2,
+    "target_rate": 0.5,
+    "temperature": 0.55,
 }
 
 
@@ -70,7 +79,7 @@ class Pendulum(Environment):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return _SMALL | {"sac": _SAC}.get(chosen.get("algorithm", ""), _PPO)
+        return _SAC if chosen.get("algorithm") == "sac" else _PPO
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state, self.starts(), where=which)

@@ -19,7 +19,7 @@ class GRUStage(Stage):
 
     def forward(self, x: Array, tape: Tape) -> Array:
         p, size, tanh = self.parameters, self.layer.output_size, self.layer.activation
-        sums, recalled, outputs, before, after = self._buffers(x, tape)
+        sums, recalled, outputs, before, after = self._buffers(tape)
         np.matmul(p["weights_input"], x, out=sums)
         sums += p["biases_input"]
         hidden = memory = tape.memory.reshape(before.shape[1:])
@@ -41,12 +41,12 @@ class GRUStage(Stage):
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
         p, slope = self.parameters, SLOPES[self.layer.activation]
-        sums, recalled, outputs, before, _ = self._buffers(tape.x, tape)
+        sums, recalled, outputs, before, _ = self._buffers(tape)
         reset_sums, update_sums, candidate_sums = self._blocks(sums)
         reset, update, candidate = self._blocks(outputs)
 
         # How each recalled sum moves the new state. Only the state's own gradient needs a loop over time.
-        d_sums = tape("d_sums", sums.shape)
+        d_sums = tape["d_sums", sums.shape[-2]]
         to_reset, to_update, to_recalled = self._blocks(d_sums)
         to_candidate = (1 - update) * slope(candidate_sums, candidate, None)
         to_reset[...] = to_candidate * self._blocks(recalled)[2] * slope(reset_sums, 2 * reset - 1, None) / 4
@@ -54,7 +54,7 @@ class GRUStage(Stage):
         to_recalled[...] = to_candidate * reset
 
         blocks = d_sums.reshape(*dy.shape[:-2], 3, *dy.shape[-2:])
-        d_before, backward_weights = tape("d_before", dy.shape), p["weights_hidden"].T
+        d_before, backward_weights = tape["d_before", dy.shape[-2]], p["weights_hidden"].T
         resets = tape.resets.astype(dy.dtype)
         for step in reversed(range(len(dy))):
             blocks[step] *= dy[step][..., None, :, :]
@@ -70,7 +70,8 @@ class GRUStage(Stage):
         np.multiply(to_candidate, dy, out=to_recalled)  # the reset gate does not scale the input's share
         if to_parameters:
             self.differentiate("weights_input", "biases_input", d_sums, tape.x, tape)
-        return np.matmul(p["weights_input"].T, d_sums, out=tape("dx", tape.x.shape)) if to_input else dy
+        dx = tape["dx", self.layer.input_size]
+        return np.matmul(p["weights_input"].T, d_sums, out=dx) if to_input else dy
 
     def mirrors(self, before: Mirror, after: Mirror) -> dict[str, Mirror]:
         rows = Mirror.joined([after] * 3)
@@ -78,10 +79,9 @@ class GRUStage(Stage):
             zip(self.learned, (rows.outer(before), rows, rows.outer(after), rows, after), strict=True)
         )
 
-    def _buffers(self, x: Array, tape: Tape) -> list[Array]:
+    def _buffers(self, tape: Tape) -> list[Array]:
         blocks = {"sums": 3, "recalled": 3, "outputs": 3, "before": 1, "after": 1}
-        size = self.layer.output_size
-        return [tape(name, (*x.shape[:-2], count * size, x.shape[-1])) for name, count in blocks.items()]
+        return [tape[name, count * self.layer.output_size] for name, count in blocks.items()]
 
     def _blocks(self, rows: Array) -> list[Array]:
         size = self.layer.output_size

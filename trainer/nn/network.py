@@ -1,5 +1,6 @@
 """A tree of layers, made trainable."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -20,9 +21,38 @@ from trainer.nn.standardize_stage import StandardizeStage
 _STAGES: dict[type, type[Stage]] = {Dense: DenseStage, GRU: GRUStage, Standardize: StandardizeStage}
 
 
+class _Pass:
+    """The layers, each with a tape that fits the last input."""
+
+    def __init__(self, stages: list[Stage], device: Device, dtype: type, recurrent: bool) -> None:
+        self.taped = [(stage, Tape(device, dtype)) for stage in stages]
+        self._recurrent, self._shape = recurrent, tuple[int, ...]()
+
+    def run(self, x: Array) -> Array:
+        if x.shape != self._shape:
+            self._fit(x.shape)
+        for stage, tape in self.taped:
+            tape.x = x = x.reshape(tape.input_shape)
+            tape.y = x = stage.forward(x, tape)
+        return x
+
+    def _fit(self, shape: tuple[int, ...]) -> None:
+        """Each agent's slice gets an axis, which matrix products pass over."""
+        inputs = self.taped[0][0].agents * self.taped[0][0].layer.input_size
+        if len(shape) not in (2, 3) or shape[-2] != inputs:
+            raise CodegenError(f"the input is {list(shape)}, not [steps, {inputs}, batch]")
+        steps = math.prod(shape[:-2])
+        time = [steps] if steps > 1 or self._recurrent else []
+        for stage, tape in self.taped:
+            agents = [stage.agents] if stage.agents > 1 else []
+            tape.fit((*time, *agents, stage.layer.input_size, shape[-1]))
+        self._shape = shape
+
+
 class Network:
     """Maps [steps, inputs, batch] to [steps, outputs, batch]. With the batch last, small layers run fastest.
 
+    One step may also be given as [inputs, batch].
     `parameters` and `gradient` are flat vectors, so one call adds, copies, scales or compares all of them.
     `log_std` is learned if the last MLP has one, or if `std` is given.
     """
@@ -34,7 +64,6 @@ class Network:
     ) -> None:
         self.layers, self.device = layers, device
         self.stages = [_stage(leaf, agents, device, dtype) for leaf, agents in in_series(layers)]
-        self._tapes, self._scratch = ([Tape(device, dtype) for _ in self.stages] for _ in range(2))
         self._mirrors: list[tuple[Array, Array]] = []
 
         arrays = [getattr(stage.layer, name) for stage in self.stages for name in stage.learned]
@@ -56,7 +85,9 @@ class Network:
         self._memory_rows = [
             slice(end - s.memory_size, end) for s, end in zip(self.stages, ends, strict=True)
         ]
-        self.recurrent, self._inputs = ends[-1] > 0, layers.input_size
+        self.recurrent = ends[-1] > 0
+        self._kept, self._passing = (_Pass(self.stages, device, dtype, self.recurrent) for _ in range(2))
+        self.taped = self._kept.taped
         self._first_learned = next((i for i, stage in enumerate(self.stages) if stage.learned), 0)
 
     def memory(self, batch: int) -> Array:
@@ -72,51 +103,39 @@ class Network:
 
         Where `resets` [steps, batch] is true, the memory is reset before that step.
         """
-        return self._run(x, self._scratch, memory, resets).copy()
+        return self._run(self._passing, x, memory, resets)
 
-    def step(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
-        """`evaluate` for one step: [inputs, batch] to [outputs, batch]."""
-        result: Array = self.evaluate(x[None], memory, resets if resets is None else resets[None])[0]
-        return result
+    step = evaluate
 
     def forward(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
         """Like `evaluate`, but it leaves `memory` as it was. Do not change `x` before `backward`."""
-        return self._run(x, self._tapes, memory if memory is None else memory.copy(), resets).copy()
+        return self._run(self._kept, x, memory if memory is None else memory.copy(), resets)
 
     def backward(self, dy: Array, *, to_input: bool = False, to_parameters: bool = True) -> Array | None:
         """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
-        steps, _, batch = dy.shape
-        dy = dy.astype(self.parameters.dtype, order="C")
-        first = 0 if to_input else self._first_learned
-        for index in reversed(range(first, len(self.stages))):
-            stage, tape = self.stages[index], self._tapes[index]
-            dy = stage.backward(dy.reshape(tape.y.shape), tape, to_input or index > first, to_parameters)
+        shape, dy = dy.shape, dy.astype(self.parameters.dtype, order="C")
+        taped = self.taped[0 if to_input else self._first_learned :]
+        for stage, tape in reversed(taped):
+            goes_on = to_input or stage is not taped[0][0]
+            dy = stage.backward(dy.reshape(tape.y.shape), tape, goes_on, to_parameters)
         if to_parameters:
             self.add_stage_gradients()
-        return dy.reshape(steps, -1, batch).copy() if to_input else None
+        return dy.reshape(*shape[:-2], -1, shape[-1]).copy() if to_input else None
 
     def add_stage_gradients(self) -> None:
         self.gradient += self._latest
 
-    def _run(self, x: Array, tapes: list[Tape], memory: Array | None, resets: Array | None) -> Array:
-        if x.ndim != 3 or x.shape[1] != self._inputs:
-            raise CodegenError(f"the input is {list(x.shape)}, not [steps, {self._inputs}, batch]")
-        steps, _, batch = x.shape
+    def _run(self, through: _Pass, x: Array, memory: Array | None, resets: Array | None) -> Array:
+        shape = x.shape
         if self.recurrent:
-            resets = self.device.zeros(steps, batch, dtype=bool) if resets is None else resets.copy()
+            begins = self.device.zeros(math.prod(shape[:-2]), shape[-1], dtype=bool)
+            if resets is not None:
+                begins[:] = resets
             if memory is None:
-                memory, resets[0] = self.memory(batch), True
-            for stage, tape, rows in zip(self.stages, tapes, self._memory_rows, strict=True):
-                if stage.memory_size:
-                    tape.memory, tape.resets = memory[rows], resets
-        agents, time = 0, (steps,) if steps > 1 or self.recurrent else ()
-        for stage, tape in zip(self.stages, tapes, strict=True):
-            if stage.agents != agents:  # each agent's slice gets an axis, which matrix products pass over
-                agents = stage.agents
-                x = x.reshape(*time, *(agents,) * (agents > 1), -1, batch)
-            tape.x = x
-            x = tape.y = stage.forward(x, tape)
-        return x.reshape(steps, -1, batch)
+                memory, begins[0] = self.memory(shape[-1]), True
+            for (_, tape), rows in zip(through.taped, self._memory_rows, strict=True):
+                tape.memory, tape.resets = memory[rows], begins
+        return through.run(x).reshape(*shape[:-2], -1, shape[-1]).copy()
 
     def track(self, x: Array) -> None:
         """Adds inputs to the running statistics of the first layer, if that standardizes."""
@@ -159,12 +178,12 @@ class Network:
                     after = output if index == last else Mirror.swapping(stage.layer.output_size, number)
                     parts += stage.mirrors(before, after).values()
                     before = after
-            parts += [output.unsigned()] * (len(self.log_std) > 0)
+            if len(self.log_std):
+                parts.append(output.unsigned())
             order, signs = Mirror.joined(parts)
             values, places = on_host(self.parameters), np.arange(len(order))
-            values = np.where(places <= order, values, signs * values[order]) * (
-                (places != order) | (signs > 0)
-            )
+            values = np.where(places <= order, values, signs * values[order])
+            values[(places == order) & (signs < 0)] = 0  # each is its own negative
             self.parameters[:] = self.device.put(values, values.dtype)
             self._mirrors.append((self.device.put(order, np.intp), self.device.put(signs)))
 

@@ -4,23 +4,52 @@ Arrays are [steps, features, batch], or [steps, agents, features, batch]. One st
 is plain [features, batch], which NumPy handles faster.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from trainer.arrays import Array, Device, Scratch, on_host
+from trainer.arrays import Array, Device, on_host
 from trainer.mirrors import Mirror
 
 
-class Tape(Scratch):
-    """A stage's buffers, with the input, the output and the recurrent state of its last pass."""
+class Tape(dict[tuple[str, int], Array]):
+    """A layer's buffers, with the input, the output and the recurrent state of its last pass.
+
+    `tape[name, rows]` is shaped like the input, but for its rows. It is allocated once, at the largest size
+    asked for, and starts as zeros.
+    """
 
     x: Array
     y: Array
     memory: Array
     resets: Array
+
+    def __init__(self, device: Device, dtype: type) -> None:
+        self._device, self._dtype = device, dtype
+        self._storage: dict[str, Array] = {}
+        self._ones = device.zeros(0)
+
+    def fit(self, input_shape: tuple[int, ...]) -> None:
+        self.clear()
+        self.input_shape = input_shape
+
+    @property
+    def ones(self) -> Array:
+        """A column as long as the batch."""
+        if len(self._ones) != self.input_shape[-1]:
+            self._ones = self._device.xp.full((self.input_shape[-1], 1), 1, self._dtype)
+        return self._ones
+
+    def __missing__(self, key: tuple[str, int]) -> Array:
+        name, shape = key[0], (*self.input_shape[:-2], key[1], self.input_shape[-1])
+        size = math.prod(shape)
+        if name not in self._storage or self._storage[name].size < size:
+            self._storage[name] = self._device.xp.zeros(size, self._dtype)
+        view = self[key] = self._storage[name][:size].reshape(shape)
+        return view
 
 
 class Stage(ABC):
@@ -52,12 +81,9 @@ class Stage(ABC):
 
     def differentiate(self, weights: str, biases: str, sums: Array, x: Array, tape: Tape) -> None:
         """Writes the gradient of `weights @ x + biases`."""
-        ones = tape("ones", (x.shape[-1], 1), fill=1)
-        if x.ndim == 2:
-            np.dot(sums, x.T, out=self.gradients[weights])
-            np.dot(sums, ones, out=self.gradients[biases])
-            return
-        for name, factor in ((weights, x.swapaxes(-1, -2)), (biases, ones)):
+        for name, factor in ((weights, x.swapaxes(-1, -2)), (biases, tape.ones)):
             gradient = self.gradients[name]
-            parts = np.matmul(sums, factor, out=tape(name, sums.shape[:-2] + gradient.shape))
-            parts.reshape(-1, *gradient.shape).sum(0, out=gradient)
+            if x.ndim == 2:
+                np.dot(sums, factor, out=gradient)
+            else:
+                (sums @ factor).reshape(-1, *gradient.shape).sum(0, out=gradient)

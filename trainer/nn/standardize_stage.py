@@ -18,7 +18,7 @@ class StandardizeStage(Stage):
         self.count, self.moments = 0, device.zeros(2, layer.input_size, dtype=np.float64)
 
     def forward(self, x: Array, tape: Tape) -> Array:
-        y: Array = np.subtract(x, self.mean, out=tape("y", x.shape))
+        y: Array = np.subtract(x, self.mean, out=tape["y", len(self.mean)])
         y *= self.precision
         return y
 

@@ -70,9 +70,10 @@ def trial_flights(
     recipe: Recipe, count: int, chosen: Mapping[str, Any], **conditions: ArrayLike
 ) -> Iterator[Environment]:
     """Flights with errors unclipped. `conditions` are imposed, in place of what the episodes would draw."""
-    most = {name: float(np.max(conditions[name])) for name in ("noise", "delay") if name in conditions}
-    fixed = {"environments": count, "clip_errors": False, "action_history": -1}
-    with started(recipe, **{**chosen, **most, **fixed}) as quadrotor:
+    settings = {**chosen, "environments": count, "clip_errors": False, "action_history": -1}
+    for name in conditions.keys() & {"noise", "delay"}:
+        settings[name] = float(np.asarray(conditions[name]).max())
+    with started(recipe, **settings) as quadrotor:
         assert isinstance(quadrotor, Quadrotor)
         quadrotor.impose(**conditions)
         yield quadrotor

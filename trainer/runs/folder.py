@@ -53,7 +53,7 @@ class RunFolder:
                 f"{self.path} already holds {taken}, but no run; move it, or give another `out`"
             )
         if taken and not force:
-            resume = " `resume=True` to go on with it," * self.state.exists()
+            resume = " `resume=True` to go on with it," if self.state.exists() else ""
             raise CodegenError(
                 f"{self.path} already holds a run; give another `out`,{resume} or `force=True` to replace it"
             )

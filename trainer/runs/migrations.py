@@ -21,12 +21,14 @@ _QUADROTOR_ROWS_1 = {
 _SETTINGS_1: dict[str, dict[str, Any]] = {
     "ppo": {"persistence": 0.0},
     "distill": {"persistence": 0.0},
-    "sac": {"lookahead": 1, "critics": 2},
+    "sac": {"lookahead": 1, "critics": 2, "actor_interval": 1},
 }
 
 
 def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
-    return {"actor_rate": 1.0} | _SETTINGS_1[settings["algorithm"]] | settings if version == 1 else settings
+    if version > 1:
+        return settings
+    return {"actor_rate": 1.0, "whitening": False} | _SETTINGS_1[settings["algorithm"]] | settings
 
 
 def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:

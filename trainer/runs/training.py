@@ -60,9 +60,8 @@ def train(
     inputs = Inputs.read(environment, airframe, init, chosen)
     if resume:
         if folder is None or not folder.state.exists():
-            raise CodegenError(
-                f"there is no run to resume{f' in {out}' * bool(out)}; give its folder as `out`"
-            )
+            where = f" in {out}" if out else ""
+            raise CodegenError(f"there is no run to resume{where}; give its folder as `out`")
         inputs = folder.reopen(inputs)
     elif folder:
         folder.require_free(force=force)

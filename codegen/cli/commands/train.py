@@ -136,7 +136,7 @@ def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
         result = train(environment, out, report=lambda s, row: show(s.steps, row), **options)
     last, conditions = result.metrics[-1], result.policy.conditions
     frame, settings = result.policy.airframe, result.settings
-    aircraft = options["airframe"] or (frame and Aircraft(frame))
+    aircraft: Aircraft | None = options["airframe"] or (Aircraft(frame) if frame else None)
     practice = (
         [("Practised", practised(aircraft, settings))] if aircraft and settings.algorithm == "bptt" else []
     )
