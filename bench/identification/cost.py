@@ -4,7 +4,7 @@ Usage: python -m bench.identification.cost FOLDER
 The logs hold 1,000 samples a second, but for PX4's default logging. Needs the test extra.
 """
 
-import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +14,14 @@ import numpy as np
 from bench.identification.logs import HZ, cached_log, save
 from tests.support import flight_logs
 from tests.support.flight_logs import SEED, TRUTH
+
+# The command reports its own peak. The one that wait4 gives would include this process's.
+MEASURED = """
+import sys, time
+from codegen.cli import run
+run(sys.argv[1:])
+print(time.process_time(), "CPU seconds", open("/proc/self/status").read())
+"""
 
 
 def write_logs(folder: Path, minutes: int) -> list[Path]:
@@ -32,10 +40,10 @@ def write_logs(folder: Path, minutes: int) -> list[Path]:
 def main(folder: Path) -> None:
     for log in [*write_logs(folder, 1), *write_logs(folder, 10)]:
         options = ["--mass", TRUTH.mass, "--arm-length", TRUTH.arm, "--out", folder / "airframe.toml"]
-        command = [sys.executable, "-m", "codegen", "identify", log, *map(str, options)]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-        print(f"{log.name}: status {status}, {seconds:.1f} CPU seconds, {megabytes:.0f} MB", flush=True)
+        command = [sys.executable, "-c", MEASURED, "identify", log, *map(str, options)]
+        output = subprocess.check_output(command, text=True)
+        [(seconds, kilobytes)] = re.findall(r"(?s)\nNext: .*\n(\S+) CPU seconds.*VmHWM:\s*(\d+)", output)
+        print(f"{log.name}: {float(seconds):.1f} CPU seconds, {int(kilobytes) / 1024:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

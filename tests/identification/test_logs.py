@@ -71,6 +71,12 @@ def test_a_csv_may_come_from_a_spreadsheet(tmp_path, text):
     assert values.tolist() == [[0.1, 0.2, 0.3, 0.4, 1.5, -2.5, 3.5, -4.5, 5.5, 9.5]] * 3
 
 
+def test_an_empty_cell_is_a_missing_sample_of_that_sensor_alone(tmp_path):
+    log = read(tmp_path, PLAIN.replace("9.5\n0.02", "\n0.02").replace("1.5", "", 1))
+    assert log.gyro.time.tolist() == [0.01, 0.02] and log.accel.time.tolist() == [0, 0.02]
+    assert len(log.commands.time) == 3
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

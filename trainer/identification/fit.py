@@ -142,6 +142,7 @@ class _Problem:
         slopes = regress(0, powers, idle)
         if slopes[1] < 0:  # a curve that bends down is a sagging battery's, and extrapolates badly
             slopes = regress(0, powers, np.array([idle, 1e6 * np.eye(len(idle))[1]]))
+            slopes[1] = 0
         curve = np.array([means[-1] - means[:-1] @ slopes, *slopes[:2]])
 
         thrusts = np.polyval(curve[::-1], speeds) / 4

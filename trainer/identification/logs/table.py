@@ -95,11 +95,13 @@ class Table:
         return table
 
     def _checked(self, number: int, line: str) -> str:
-        """Where commas do not part the columns, they are decimal ones."""
+        """An empty cell is a missing sample. Where commas do not part the columns, they are decimal ones."""
         may_be_long = line.count(self.delimiter) >= len(self.names)  # far quicker than parsing it
         if may_be_long and (count := len(_cells(line, self.delimiter))) > len(self.names):
             raise CodegenError(f"line {number} has {count} values, where {len(self.names)} are expected")
-        line = line.replace("\N{MINUS SIGN}", "-")
+        line = line.replace("\N{MINUS SIGN}", "-").rstrip("\n")
+        if self.delimiter != " " and "" in (cells := line.split(self.delimiter)):
+            line = self.delimiter.join(cell or "nan" for cell in cells)
         return line if self.delimiter == "," else line.replace(",", ".")
 
 
