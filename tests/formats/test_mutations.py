@@ -94,6 +94,7 @@ IMPORTS = {
     "script code": (TORCH / "script_residual.pt", {"output": "0"}, "__torch__.py"),
     "traced inputs": (TORCH / "traced_senses.pt", {}, "traced_inputs.pkl"),
     "tflite": (TFLITE / "graph.tflite", {}, ""),
+    "tflite of an open batch": (TFLITE / "open_batch.tflite", {}, ""),
     "tflite array": (TFLITE / "tflite_float.cpp", {}, ""),
     "header of 2023": (IMPORTED / "rltools_v1.h", {}, ""),
 }

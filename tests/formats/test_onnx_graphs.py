@@ -260,6 +260,11 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
         (PLAIN, "z = Log(v) y = Gemm(x, w, z)", r"biases\[.\] is nan"),
         (PLAIN, "y = Gemm(x, w, w)", r"do not fit its result, \[1, 3\]"),
         (PLAIN, "t = Transpose(x) y = Gemm(x, w, t)", r"do not fit its result, \[1, 3\]"),
+        (
+            "(float[3, 3] x) => (y)",
+            "g = MatMul(x, w) y = Add(g, empty)",
+            "each observation of the batch alike",
+        ),
         (PLAIN, "y = Tanh(x)", "has no weights"),
         (PLAIN, "y = MatMul(x, absent)", "nothing gives the tensor 'absent'"),
         (PLAIN, "z = ConstantOfShape(huge) y = Add(x, z)", "over the limit"),
@@ -301,7 +306,7 @@ def test_recurrent_nodes_with_omitted_inputs_and_a_fixed_batch(tmp_path, kind, b
     ],
 )
 def test_anything_else_is_refused_by_name(tmp_path, signature, body, message):
-    numbers = {"zero": [0], "one": [1], "two": [2], "huge": [2**20, 2**20], "row": [[1.0]]}
+    numbers = {"zero": [0], "one": [1], "two": [2], "huge": [2**20, 2**20], "empty": np.zeros((0, 1, 1))}
     path = write_graph(tmp_path / "g.onnx", signature, body, **CONSTANTS, **numbers)
     with pytest.raises(CodegenError, match=message):
         load_raw(path, output="y")

@@ -3,6 +3,7 @@
 What a node does to one row is then repeated. ONNX's evaluator gets different rows, and so shows any mixing.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -71,24 +72,20 @@ class Batch(NamedTuple):
         if self.size == 1:
             return tensors
         spread = broadcast(*tensors)
-        axis = self.axis(next(filter(is_traced, spread)))
+        axis = self.axis(max(spread, key=is_traced))
         if not all(self._repeats(x, axis) for x in spread):
             raise CodegenError(MIXES_ROWS)
         return [x.take(range(x.shape[axis] // self.size), axis) for x in spread]
 
     def repeated(self, row: Tensor, shape: Shape) -> Tensor:
-        if (
-            row.ndim != len(shape)
-            or row.size * self.size != np.prod(shape)
-            or np.any(np.mod(shape, row.shape))
-        ):
-            raise CodegenError(
-                MIXES_ROWS if self.size > 1 else f"its inputs do not fit its result, {list(shape)}"
-            )
-        return np.tile(row, np.floor_divide(shape, row.shape).astype(int))
+        counts = [size // max(part, 1) for size, part in zip(shape, row.shape, strict=False)]
+        if math.prod(counts) != self.size or (result := np.tile(row, counts)).shape != shape:
+            misfit = f"its inputs do not fit its result, {list(shape)}"
+            raise CodegenError(MIXES_ROWS if self.size > 1 else misfit)
+        return result
 
     def _repeats(self, x: Tensor, axis: int) -> bool:
-        if x.shape[axis] % self.size:
+        if not x.size or x.shape[axis] % self.size:
             return False
         parts = np.moveaxis(x, axis, 0).reshape(self.size, -1)
         return bool((parts == parts[0]).all())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _FAULTS = ("IsNaN", "IsInf")  # the generated step refuses such values itself
 _OF_SHAPES = ("Shape", "Size", *_NOISE, *_FAULTS)
 _COSTLY = ("Conv", "MaxPool", "AveragePool", *RECURRENT)
 _OF_CONSTANTS = (
+    *_OF_SHAPES,
     *(name for name in SUPPORTED if name not in _COSTLY),
     *("Constant", "ConstantOfShape", "Range", "Equal", "Greater", "Less", "Not", "And", "Mod", "ReduceProd"),
 )
@@ -88,21 +90,16 @@ class Trace:
 
     def _results(self, node: NodeProto, arguments: list[Any]) -> Sequence[Tensor]:
         operator = node.op_type
-        depends = operator not in _OF_SHAPES and any(
-            map(is_traced, arguments[: 1 if operator == "CastLike" else None])
-        )
-        if node.domain not in ("", "ai.onnx") or operator not in (
-            *_OF_SHAPES,
-            *(SUPPORTED if depends else _OF_CONSTANTS),
-        ):
+        read = arguments[:1] if operator == "CastLike" else [] if operator in _OF_SHAPES else arguments
+        depends = any(map(is_traced, read))
+        if node.domain not in ("", "ai.onnx") or operator not in (SUPPORTED if depends else _OF_CONSTANTS):
             raise CodegenError("this operator is not supported")
         if operator == "Constant":
             return [self._constant(node)]
         if any(map(_holds_more, node.attribute)):
             raise CodegenError("it has an attribute that holds a graph or points to a file")
-        if operator in MOVES and sum(map(is_traced, arguments)) > sum(
-            map(is_traced, arguments[MOVES[operator]])
-        ):
+        moved = arguments[MOVES.get(operator, slice(None))]
+        if sum(map(is_traced, arguments)) > sum(map(is_traced, moved)):
             raise CodegenError("its indices or its condition depend on an input, and must be constant")
         operation = Operation(node, self.file.opset)
         blanks = [np.broadcast_to(0.0, x.shape) if is_traced(x) else x for x in arguments]
@@ -111,21 +108,16 @@ class Trace:
         if operator in _NOISE:
             return [np.zeros(shapes[0])]
         if not depends:
-            return operation.run(arguments if operator not in (*_OF_SHAPES, "CastLike") else blanks)
+            return operation.run(blanks)
         operators.check_attributes(operator, attributes(node))
-        results = (
-            self._moved(operation, arguments)
-            if operator in MOVES
-            else self._computed(node, arguments, shapes)
-        )
+        if operator in MOVES:
+            arguments[MOVES[operator]] = [x.astype(complex, copy=False) for x in moved]
+            results = operation.run(arguments)
+        else:
+            results = self._computed(node, arguments, shapes)
         if any(map(is_traced, results)):
             self.operations.append(operation)
         return [x if is_traced(x) else constant(x) for x in results]
-
-    def _moved(self, operation: Operation, arguments: list[Any]) -> list[Tensor]:
-        moved = MOVES[operation.node.op_type]
-        arguments[moved] = [x.astype(complex, copy=False) for x in arguments[moved]]
-        return operation.run(arguments)
 
     def _computed(self, node: NodeProto, arguments: list[Any], shapes: list[Shape]) -> list[Tensor]:
         operator, given, batch = node.op_type, attributes(node), self.batch
@@ -137,10 +129,8 @@ class Trace:
         rows = batch.rows(arguments) if operator in BROADCASTING else [*map(batch.row, arguments)]
         try:
             if operator in RECURRENT:
-                ports = zip(
-                    operators.recurrent(self.tracer, operator, given, rows), node.output, strict=False
-                )
-                results = [x for x, name in ports if name]
+                ports = operators.recurrent(self.tracer, operator, given, rows)
+                results = list(compress(ports, node.output))
             elif len(shapes) > 1:
                 raise CodegenError("only its first output is supported; export the model in eval mode")
             else:

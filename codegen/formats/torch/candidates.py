@@ -46,8 +46,8 @@ def chosen_actor(tensors: StateDict, output: str | None) -> Actor:
     listed = ", ".join(f"{quoted(name)} ({_sizes(parts)})" for name, parts in networks.items())
     problem = "its layout is unknown" if output is None else f"it has no network {quoted(output)}"
     raise Undecided(
-        f"{problem}; choose the actor with `output=NAME`, from {listed}. Nothing else in the file is applied:"
-        f" if none of these is all of it, {TO_ONNX}",
+        f"{problem}; choose the actor with `output=NAME`, from {listed}, or several joined by +."
+        f" Nothing else in the file is applied: if that leaves a part out, {TO_ONNX}",
         [{"output": name} for name in networks if output is None],
     )
 

@@ -144,7 +144,8 @@ def _same(x: Any, *_: Any, **__: Any) -> Any:
 
 
 PLAIN: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("detach", "contiguous", "cpu", "type_as", "list", "format", "device"), _same),
+    **dict.fromkeys(("detach", "cpu", "type_as", "list", "format", "device"), _same),
+    "contiguous": lambda x, **_: np.asarray(x, order="C"),
     "nan_to_num": lambda x, *_, **__: x.copy(),  # the generated step refuses such values itself
     **dict.fromkeys(("dropout", "feature_dropout", "alpha_dropout"), _dropout),
     **dict.fromkeys(("view", "reshape"), lambda x, shape: x.reshape(shape)),

@@ -107,7 +107,7 @@ class Tape:
             raise ShapeError(f"it takes {layer.input_size} values, but is given {list(x.shape)}")
         count = x.size // layer.input_size
         result = self.apply(MultiAgent(layer, count) if count > 1 else layer, rows)
-        return np.moveaxis(result.reshape(*rows.shape[:-1], -1), -1, axis)
+        return np.moveaxis(result.reshape(*rows.shape[:-1], -1), -1, axis).copy()
 
     def cell(self, x: Tensor, states: Sequence[Tensor], *parameters: Tensor) -> list[Tensor]:
         """One step of a GRU or, with two states, of an LSTM. The layer keeps its states itself."""
