@@ -86,7 +86,8 @@ def result(
     tracer: Tracer, operator: str, given: Attributes, arguments: Sequence[Any], shape: Shape
 ) -> Tensor:
     """`shape` is that of the result."""
-    x, second, third = [*arguments, None, None][:3]
+    operands: list[Any] = [*arguments, None, None]
+    x, second, third = operands[:3]
     if operator in _ACTIVATIONS:
         return tracer.activate(_ACTIVATIONS[operator], x)
     if operator in _FUNCTIONS:
@@ -147,7 +148,8 @@ def result(
 
 def recurrent(tracer: Tracer, operator: str, given: Attributes, arguments: Sequence[Any]) -> list[Tensor]:
     """The output, then each next state."""
-    x, driven, recalled, biases, lengths, *states, peepholes = [*arguments, *[None] * 5][:8]
+    operands: list[Any] = [*arguments, *[None] * 5]
+    x, driven, recalled, biases, lengths, *states, peepholes = operands[:8]
     is_lstm, size = operator == "LSTM", recalled.shape[-1]
     if not is_lstm and not given.get("linear_before_reset"):
         raise CodegenError("only linear_before_reset=1 is supported, which is PyTorch's GRU")

@@ -165,8 +165,9 @@ class _Model:
         return [result.reshape(shape) for result, shape in zip(results, shapes, strict=True)]
 
     def _single(self, name: str, options: _Options, arguments: list[Any], shape: tuple[int, ...]) -> Tensor:
-        operands: list[Any] = [*arguments, None, None]
-        tracer, (x, second, third) = self._tracer, operands[:3]
+        x: Tensor = arguments[0]
+        others: list[Any] = [*arguments[1:], None, None]
+        tracer, (second, third) = self._tracer, others[:2]
         if name.lower() in FUNCTIONS:
             return tracer.function(name.lower(), x)
         if name in _METHODS:
@@ -182,7 +183,8 @@ class _Model:
                 rows = x if options.get("KeepNumDims", False) else x.reshape(-1, second.shape[1])
                 return tracer.dense(rows, second, third)
             case "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS":
-                return np.reshape(x, constant(second) if name == "RESHAPE" and second is not None else shape)
+                is_given = name == "RESHAPE" and second is not None
+                return x.reshape(tuple(map(int, constant(second))) if is_given else shape)
             case "DEQUANTIZE":  # of float16 weights
                 return constant(x).astype(np.float32)
             case "SHAPE":
@@ -201,7 +203,7 @@ class _Model:
             case "PACK":
                 return np.stack(arguments, options.get("Axis"))
             case "TRANSPOSE":
-                return np.transpose(x, constant(second))
+                return x.transpose(tuple(map(int, constant(second))))
             case "SLICE":
                 return np.asarray(
                     x[tuple(map(slice, constant(second), constant(second) + shape, strict=True))]

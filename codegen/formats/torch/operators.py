@@ -406,11 +406,12 @@ class Operators:
     def _layers(self, x: Tensor, state: Any, *settings: Any) -> list[Tensor]:
         """nn.GRU, or nn.LSTM with its two states."""
         weights, has_biases, layers, dropout, training, both_ways, _ = settings
-        states, each, results = state if isinstance(state, list) else [state], 4 if has_biases else 2, []
+        states, each = state if isinstance(state, list) else [state], 4 if has_biases else 2
         if both_ways or len(weights) != each * layers or (dropout and training):
             raise CodegenError("it runs both ways, has a projection, or was saved in training mode")
         if x.shape[:-1] != (1, 1):
             raise CodegenError(f"it takes a sequence or a batch; {KEEP_STATE}")
+        results: list[list[Tensor]] = []
         for index, own in enumerate(batched(weights, each, strict=True)):
             results.append(self.lstm_cell(x, [state[index] for state in states], *own))
             x = results[-1][0]

@@ -129,7 +129,7 @@ class Tracer(Tape):
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         if b.ndim == 1:
-            return self.matmul(a, b[:, None])[..., 0]
+            return self.matmul(a, b[:, None]).squeeze(-1)
         if b.ndim == 2 and not is_traced(b):
             return self.dense(a, b.T)
         if a.ndim == 2 and not is_traced(a):
