@@ -25,7 +25,7 @@ SOURCE = "policy_mode.c"
 INPUTS = (
     "roll pitch yaw throttle armed selected modes failsafe link_lost crash_flip launch_control crash_recovery"
     " overflow mixer props_out mode_3d hover_throttle no_accelerometer no_position no_heading analog"
-    " microseconds_per_call"
+    " microseconds_per_call release_2026_6"
 )
 ANGLE, ALTITUDE_HOLD, POSITION_HOLD, GPS_RESCUE = 1, 1 << 3, 1 << 5, 1 << 11
 READY, _, TOO_SLOW, OTHER_MOTORS, OTHER_HOVER, NO_ATTITUDE, NO_POSITION, OVERRULED, BAD_STATUS = range(9)
@@ -55,7 +55,7 @@ class Betaflight:
         self.code = code = firmware.load(CC, includes, STAND_INS / "betaflight.c", change=change)
         self.inputs, self.estimate, self.gyro, self.motors, self.pid = (
             memory(code, name, ctypes.c_float, count)
-            for name, count in (("inputs", 26), ("estimate", 6), ("gyro", 3), ("motor", 4), ("pidData", 6))
+            for name, count in (("inputs", 27), ("estimate", 6), ("gyro", 3), ("motor", 4), ("pidData", 6))
         )
         self.debug = memory(code, "debug", ctypes.c_int16, 8)
         self.loop_us = ctypes.c_uint32.in_dll(code, "targetPidLooptime").value = loop_us
@@ -73,7 +73,7 @@ class Betaflight:
     def tick(self, state=None, times=1):
         state = vehicle() if state is None else state
         self.estimate[:] = 100 * state[[1, 0, 2, 4, 3, 5]] * [-1, 1, 1, -1, 1, 1]
-        self.inputs[22:], self.gyro[:] = state[6:10], np.degrees(state[10:])
+        self.inputs[23:], self.gyro[:] = state[6:10], np.degrees(state[10:])
         for _ in range(times):
             self.code.tick()
 
@@ -100,7 +100,11 @@ def takes_off_and_follows_the_sticks(betaflight):
     return betaflight.active and max(simulator.misses((goal.real, goal.imag, 1), 1.75)) < 0.12
 
 
-@pytest.mark.parametrize("setup", [{}, {"analog": 1, "loop_us": 125}], ids=["dshot", "analog at 8 kHz"])
+@pytest.mark.parametrize(
+    "setup",
+    [{}, {"analog": 1, "loop_us": 125, "release_2026_6": 1}],
+    ids=["dshot", "2026.6, analog at 8 kHz"],
+)
 def test_it_takes_off_and_follows_the_sticks(either, setup):
     assert takes_off_and_follows_the_sticks(Betaflight(either, **setup))
 

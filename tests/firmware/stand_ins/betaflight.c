@@ -50,14 +50,14 @@ void mixTable(timeUs_t now)
     static const float quadX[4][3] = {{-1, 1, -1}, {-1, -1, 1}, {1, 1, 1}, {1, -1, -1}};
     for (int i = 0; i < 4; ++i) {
         const float mix = quadX[i][0] * pidData[0].Sum + quadX[i][1] * pidData[1].Sum - quadX[i][2] * pidData[2].Sum;
-        const float share = (rcCommand[THROTTLE] - 1000 + mix) / 1000;
+        const float share = (IS_SET(release_2026_6) ? rcCommand[THROTTLE] / 1000 - 1 : rcCommand[THROTTLE]) + mix / 1000;
         motor[i] = IS_SET(armed) ? getMotorOutputLow() + (getMotorOutputHigh() - getMotorOutputLow()) * share : 0;
     }
 }
 
 void tick(void)
 {
-    rcCommand[THROTTLE] = 1000 + 1000 * inputs.throttle;
+    rcCommand[THROTTLE] = IS_SET(release_2026_6) ? 1000 + 1000 * inputs.throttle : inputs.throttle;
     flightModeFlags = (uint16_t)inputs.modes;
     policyPidController(0, 0);
     policyMixTable(0);

@@ -6,7 +6,7 @@
 extern struct inputs {
     float sticks[3], throttle, armed, selected, modes, failsafe, link_lost, crash_flip, launch_control, crash_recovery;
     float overflow, mixer, props_out, mode_3d, hover_throttle, no_accelerometer, no_position, no_heading, analog;
-    float microseconds_per_call, q[4];
+    float microseconds_per_call, release_2026_6, q[4];
 } inputs;
 
 #define M_PIf 3.14159265f
