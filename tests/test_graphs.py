@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 
 import h5py
 import numpy as np
@@ -14,10 +13,10 @@ import codegen
 from codegen import CodegenError
 from codegen.formats.fusion import fused_policy
 from codegen.lowering import lower, planner
-from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.program import Place
-from codegen.lowering.real import CORE_HEIGHTS, lower_real
+from codegen.lowering.real import RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import (
@@ -73,7 +72,7 @@ def test_any_graph_holds_when_fused_lowered_or_stepped(policy):
 @settings(max_examples=20)
 @given(graphs(), st.data())
 def test_a_nan_or_an_infinity_in_any_input_of_any_graph_is_refused(policy, data):
-    family = data.draw(st.sampled_from([lower_fixed, partial(lower_real, heights=CORE_HEIGHTS)]))
+    family = data.draw(st.sampled_from([FixedKernels(), RealKernels()]))
     program, bad = (
         planner.assemble(flattened(policy), family, TUNINGS[0]),
         data.draw(st.sampled_from([np.nan, -np.inf])),
@@ -104,7 +103,7 @@ def test_every_node_passes_verification(target, precision):
 )
 def test_windows_on_integers_agree_with_the_interpreter_bit_for_bit(product):
     policy = Policy(with_every_node().actor.nodes[-4].layer)
-    program = planner.assemble(flattened(policy), partial(lower_fixed, product=product), TUNINGS[0])
+    program = planner.assemble(flattened(policy), FixedKernels(product=product), TUNINGS[0])
     observations, files = probes(policy, 2), c_files(policy, program, "policy")
     assert [op.template for op in program.ops].count("quantise") == 1
     for on in (CORE, HOST):
@@ -115,9 +114,7 @@ def test_windows_on_integers_agree_with_the_interpreter_bit_for_bit(product):
 @settings(max_examples=40)
 @given(image_layers(Seeded()).filter(lambda layers: layers.layers[0].parameters))
 def test_any_windows_on_16_bits_are_only_rounded(layers):
-    program = planner.assemble(
-        flattened(Policy(layers)), partial(lower_fixed, product=LONG_PAIRS), TUNINGS[0]
-    )
+    program = planner.assemble(flattened(Policy(layers)), FixedKernels(product=LONG_PAIRS), TUNINGS[0])
     observations = Seeded(1).values(1, 8, layers.input_size)
     assert np.abs(program.run(observations) - layers.run(observations)).max() < 2e-3
 
@@ -134,7 +131,7 @@ def test_channels_of_very_different_scales_keep_their_accuracy():
     layer, scales = convolution(Seeded(), Window((3, 4, 2), (2, 2)), 5), np.array([1e-4, 1e4])
     policy = Policy(layer.with_parameters({"weights": layer.dense.weights / np.tile(scales, 4)}))
     observations = (Seeded(1).values(1, 20, 24) * np.tile(scales, 12)).astype(np.float32)
-    program = planner.assemble(flattened(policy), lower_fixed, TUNINGS[0])
+    program = planner.assemble(flattened(policy), FixedKernels(), TUNINGS[0])
     assert np.abs(program.run(observations) - policy.run(observations)).max() < 2e-6
 
 
@@ -148,7 +145,7 @@ def test_code_does_not_grow_with_the_image_and_scratch_is_reused():
         window = Window((side, side, 4), (3, 3), padding=(1, 1, 1, 1))
         layers = [convolution(Seeded(), window, 4) for _ in range(depth)]
         policy = Policy(Sequential([*layers, Argmax(4 * side * side)]))
-        return planner.assemble(flattened(policy), partial(lower_real, heights=CORE_HEIGHTS), TUNINGS[-1])
+        return planner.assemble(flattened(policy), RealKernels(), TUNINGS[-1])
 
     small, large, deep = lowered(6, 2), lowered(12, 2), lowered(6, 4)
     assert large.flash_bytes <= small.flash_bytes + 64 and deep.ram_bytes == small.ram_bytes
@@ -157,7 +154,7 @@ def test_code_does_not_grow_with_the_image_and_scratch_is_reused():
 @pytest.mark.parametrize("make", [with_every_layer, with_every_node])
 @pytest.mark.parametrize(
     "family",
-    [partial(lower_real, heights=CORE_HEIGHTS), lower_fixed, partial(lower_fixed, product=BYTES)],
+    [RealKernels(), FixedKernels(), FixedKernels(product=BYTES)],
     ids=["floats", "words", "bytes"],
 )
 def test_the_interpreter_reads_every_packed_constant(make, family):

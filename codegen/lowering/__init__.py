@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.lowering.fixed import lower_fixed
-from codegen.lowering.planner import Lower, assemble
+from codegen.lowering.fixed import FixedKernels
+from codegen.lowering.paths import Kernels
+from codegen.lowering.planner import assemble
 from codegen.lowering.products import Product
 from codegen.lowering.program import Program
-from codegen.lowering.real import CORE_HEIGHTS, VECTOR_HEIGHTS, lower_real
+from codegen.lowering.real import VECTOR_HEIGHTS, RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tolerances import Tolerances, check, tolerances
@@ -26,20 +27,21 @@ _SOFT_FLOAT_BYTES = 1200
 _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 # An RP2350 waits for each byte that its cache lacks. Past this share of float weights and so many bytes more,
 # a small network without tables would wait longer than in plain loops.
-_SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 550
-_SERIAL_BYTES_PRICE = 0.6  # at int8, where code is much of what it waits for
+_SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 480
+_SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
+_SERIAL_BYTES_PRICE = 0.4  # at int8, where code is much of what it waits for
 
 
-class _Kernels(NamedTuple):
-    lower: Lower
+class _Attempt(NamedTuple):
+    kernels: Kernels
     share: float = 0.75  # of the tolerance that they may use, leaving room for inputs that were not tried
     is_fallback: bool = False
 
 
-_LEAN_WORDS = _Kernels(partial(lower_fixed, noise=1e-6), share=0.25)
-_WORDS = _Kernels(lower_fixed)
-_CORE_FLOATS = _Kernels(partial(lower_real, heights=CORE_HEIGHTS))
-_VECTOR_FLOATS = _Kernels(partial(lower_real, heights=VECTOR_HEIGHTS))
+_LEAN_WORDS = _Attempt(FixedKernels(noise=1e-6), share=0.25)
+_WORDS = _Attempt(FixedKernels())
+_CORE_FLOATS = _Attempt(RealKernels())
+_VECTOR_FLOATS = _Attempt(RealKernels(VECTOR_HEIGHTS))
 
 
 class Lowered(NamedTuple):
@@ -70,15 +72,15 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         return usual.share
 
     def narrow(ladder: Ladder, closer: Mapping[str, Product]) -> Program:
-        lower_steps = partial(lower_fixed, product=ladder.products[0], closer=closer)
+        kernels = FixedKernels(product=ladder.products[0], closer=closer)
         is_waiting = family is Family.BURSTS and precision == Precision.INT8
-        return _within_flash(policy, flat, lower_steps, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
+        return _within_flash(policy, flat, kernels, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
 
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
         if precision == Precision.FLOAT32:
-            for kernels in _for_float32(family, flat):
-                program = _within_flash(policy, flat, kernels.lower, family)
-                if judge(program, kernels.is_fallback) <= kernels.share:
+            for attempt in _for_float32(family, flat):
+                program = _within_flash(policy, flat, attempt.kernels, family)
+                if judge(program, attempt.is_fallback) <= attempt.share:
                     return passing[-1]
         else:
             bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
@@ -99,7 +101,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
     )
 
 
-def _for_float32(family: Family, flat: Graph) -> list[_Kernels]:
+def _for_float32(family: Family, flat: Graph) -> list[_Attempt]:
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
     if family.has_assembly and _floats_are_faster(flat):
@@ -118,22 +120,23 @@ def _floats_are_faster(flat: Graph) -> bool:
 
 
 def _within_flash(
-    policy: Policy, flat: Graph, lower_steps: Lower, family: Family, least_price: float = 0
+    policy: Policy, flat: Graph, kernels: Kernels, family: Family, least_price: float = 0
 ) -> Program:
     """The most unrolled code, and the fastest tables, that fit in 1.2 times the weights plus 4 KB."""
     room = 4096 - _SOFT_FLOAT_BYTES * family.lacks_fpu
+    has_serial_limit = family is Family.BURSTS and policy.parameter_count >= _SERIAL_LEAST_WEIGHTS
     tunings = (
         Tuning(max(price, least_price) if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, _ in TUNINGS
     )
     for tuning in dict.fromkeys(tunings):
-        program = assemble(flat, lower_steps, tuning)
+        program = assemble(flat, kernels, tuning)
         bits = program.weight_bits * policy.parameter_count + sum(
             (width - program.weight_bits) * program.weight_counts[label]
             for label, width in program.wider_layers.items()
         )
         limit = 1.2 * bits / 8 + room
-        if family is Family.BURSTS and not any(op.tables for op in program.ops):
+        if has_serial_limit and not any(op.tables for op in program.ops):
             limit = min(limit, _SERIAL_FLASH_SHARE * 4 * policy.parameter_count + _SERIAL_FLASH_ROOM)
         if program.flash_bytes <= limit:
             break

@@ -1,333 +1,312 @@
-"""Lowers steps to block floating point: integers whose common scale follows the data.
+"""Lowers a path to block floating point: integers whose common scale follows the data.
 
-Every scale comes from the weights alone. It needs no calibration data, and no sum can overflow.
+Every scale comes from the weights alone. It needs no calibration data, and no sum can overflow. Values stay
+integers as long as a matrix, a sum or a product follows, and are floats for whatever else comes between.
 """
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from codegen.lowering import scales
-from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
-from codegen.lowering.fixed_ops import (
-    Dequantise,
-    FixedDense,
-    FixedGru,
-    GruSums,
-    Narrow,
-    Quantise,
-    ShiftLeft,
-)
+from codegen.lowering.elementwise import FixedCombine, Operand, Shift, ShiftRight
+from codegen.lowering.fixed_ops import Dequantise, Quantise
 from codegen.lowering.floats import lower_on_floats
-from codegen.lowering.ops import Array, Guard, Op, Repeat
-from codegen.lowering.products import FULL, OVERLAPPING_BYTES, WORDS, Product
-from codegen.lowering.registers import dense_parking
-from codegen.lowering.scales import Scale, counted, input_weights, integers
-from codegen.lowering.sparse import sparse
-from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
-from codegen.lowering.windows import Pooling, doubled, in_pairs, on_each_window, padding, pooled
-from codegen.model import GRU, Activation, Convolution, Dense, Layer, Pool, Rescale, Window
-from codegen.model.algebra import fold_forward
+from codegen.lowering.lstm import Cells, FixedCells, hidden_scale
+from codegen.lowering.matrices import IntegerCalls
+from codegen.lowering.normalisers import layer_norm, standardising
+from codegen.lowering.ops import NO_SHIFT, Guard, Op, Repeat
+from codegen.lowering.paths import Calls, Path, Reader, Source
+from codegen.lowering.products import FULL, WORDS, Product
+from codegen.lowering.scales import Scale
+from codegen.lowering.tiling import Tuning
+from codegen.model import (
+    GRU,
+    Activate,
+    Activation,
+    Clip,
+    Combine,
+    Convolution,
+    Dense,
+    Layer,
+    LayerNorm,
+    Pool,
+    Rescale,
+)
 from codegen.model.arrays import Floats
 from codegen.model.rewrites import Step, fused
-from codegen.targets import Family
-
-_PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
-_PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
-_WORTH_OF_REPEATED_CODE = 8  # the same for any number of windows, so that code does not grow with it
-_STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
 
-def lower_fixed(
-    steps: list[Step],
-    tuning: Tuning,
-    noise: float = 0,
-    product: Product = WORDS,
-    closer: Mapping[str, Product] = {},
-) -> list[Op | Repeat]:
+@dataclass(frozen=True)
+class FixedKernels:
     """Normalises a layer's input only where its relative rounding noise would otherwise pass `noise`.
 
     The layers that `closer` names take its product in place of `product`.
     """
-    ops: list[Op | Repeat] = []
-    for run in _runs(_balanced(steps, product.imbalance)):
-        ops += (
-            _Matrices(tuning, noise, lambda label: closer.get(label, product)).lower(run)
-            if _matrix(run[0].layer)
-            else lower_on_floats(run[0], tuning)
-        )
-    return ops
+
+    noise: float = 0
+    product: Product = WORDS
+    closer: Mapping[str, Product] = field(default_factory=dict)
+    has_integers = True
+
+    def calls(self, path: Path, tuning: Tuning) -> Calls:
+        return _Lowering(self, tuning, path.readers).path(path)
 
 
-def _matrix(layer: Layer) -> Dense | GRU | None:
+def _matrix(layer: Layer | None) -> Dense | GRU | None:
     inner = layer.dense if isinstance(layer, Convolution) else layer
     return inner if isinstance(inner, Dense | GRU) else None
 
 
-def _runs(steps: list[Step]) -> list[list[Step]]:
-    """Steps that hand each other integers, and each of the others alone."""
-    runs: list[list[Step]] = []
-    channels = 0  # of the integers that the last step gave; every pixel has the same units
-    for step in steps:
-        layer, matrix = step.layer, _matrix(step.layer)
-        if isinstance(layer, Convolution | Pool):
-            continues = channels > 0 and layer.window.channels % channels == 0
-        else:
-            continues = channels > 0 and matrix is not None
-        runs.append([*runs.pop(), step] if continues else [step])
-        channels = matrix.output_size if matrix else channels * continues
-    return runs
+def _share(reader: Reader, size: int) -> Dense | None:
+    """The part of a matrix that reads so many values, with their part of its biases."""
+    layer, start = reader
+    if not isinstance(layer, Dense | GRU) or start is None:
+        return None
+    steady = layer.biases if isinstance(layer, Dense) else scales.steady_reach(layer)
+    return Dense(scales.input_weights(layer)[:, start : start + size], steady * size / layer.input_size)
 
 
-def _balanced(steps: list[Step], tolerated: float) -> list[Step]:
-    """Scales each float input by its largest weight, or millimetres would take all the bits from radians."""
-    result: list[Step] = []
-    for (label, layer), *rest in _runs(steps):
+def _plain_reader(size: int) -> Dense:
+    """Stands in where no matrix reads a block. It makes a full one about 2."""
+    return Dense(np.full((1, size), 1 / size), np.zeros(1))
+
+
+def _scaling(factors: Floats) -> Rescale:
+    return Rescale(factors, np.zeros(len(factors)))
+
+
+class _Lowering(IntegerCalls):
+    """`scale` is None while the values are floats. Their layers wait, since they may yet be merged."""
+
+    def __init__(self, kernels: FixedKernels, tuning: Tuning, readers: list[Reader]) -> None:
+        super().__init__(tuning, kernels.noise)
+        self.kernels, self.readers = kernels, readers
+        self.scale: Scale | None = None
+        self.waiting: list[Step] = []
+        self.before: list[tuple[int, Op | Repeat]] = []
+
+    def path(self, path: Path) -> Calls:
+        steps, size = path.steps, sum(source.size for source in path.sources)
+        label = steps[0].label if steps else "output"
+        if len(path.sources) == 1:
+            self._resume(label, path.sources[0])
+        elif self._join(path):
+            size, steps = steps[0].layer.output_size, steps[1:]
+        while steps:
+            label, size = steps[0].label, steps[0].layer.output_size
+            steps = self._step(steps[0], steps[1:])
+        self._end(label, size, path.shift)
+        return Calls(self.before, self.ops, self.scale)
+
+    def _step(self, step: Step, rest: list[Step]) -> list[Step]:
+        """It gives the steps that are left."""
+        label, layer = step
+        size, scale = layer.input_size, self.scale
+        if isinstance(layer, Convolution | Pool) and scale and not scale.repeats(layer.window.channels):
+            self._to_floats(size)
         if matrix := _matrix(layer):
-            channels = layer.window.channels if isinstance(layer, Convolution) else layer.input_size
-            strength = scales.strengths(matrix, channels)
-            is_free = bool(result) and isinstance(result[-1].layer, Rescale)
-            if is_free or strength.max() > tolerated * strength.min():
-                exponent = np.frexp(strength)[1] - np.frexp(strength.max())[1]
-                used = (strength > 0) & (exponent > -100)
-                result.append(Step(label, _scaling(used * 2.0**exponent, layer.input_size)))
-                undo = _scaling(used * 2.0 ** -exponent.clip(-100, 0), matrix.input_size)
-                layer = layer.with_parameters(fold_forward(undo, matrix).parameters)
-        result += [Step(label, layer), *rest]
-    return fused(result)
-
-
-def _scaling(factors: Floats, size: int) -> Rescale:
-    return Rescale(np.resize(factors, size), np.zeros(size))
-
-
-class _Matrices:
-    """From floats, through consecutive matrices and the pooling between them, back to floats."""
-
-    def __init__(self, tuning: Tuning, noise: float, product_of: Callable[[str], Product]) -> None:
-        self.tuning, self.noise, self.product_of = tuning, noise, product_of
-        self.product = WORDS  # of the layer at hand
-        self.ops: list[Op | Repeat] = []
-
-    def lower(self, steps: list[Step]) -> list[Op | Repeat]:
-        label, size = steps[0].label, steps[0].layer.input_size
-        first, *matrices = filter(None, (_matrix(step.layer) for step in steps))
-        floor = int(np.clip(126 + scales.floor_bits(first, np.full(first.input_size, 1 / FULL)), 31, 254))
-        self.ops = [
-            Guard(label=label, size=size, tuning=self.tuning),
-            Quantise(label=label, size=size, tuning=self.tuning, floor=floor),
-        ]
-        scale = Scale.full(np.full(size, 2.0 ** (floor - 157)), signed=True)
-        followers = iter(matrices)
-        for label, layer in steps:
-            if isinstance(layer, Pool):
-                self._pool(label, layer)
-                continue
-            matrix, following = _matrix(layer), next(followers, None)
-            assert matrix
-            self.product, scale = self.product_of(label), scale.repeated(matrix.input_size)
-            # A GRU remembers its rounding, and a narrow product has no bits to spare.
-            needs_every_bit = isinstance(layer, GRU) or self.product.is_narrow
-            if scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
-                scale = self._normalise(matrix, scale, layer.input_size)
-            if isinstance(matrix, GRU):
-                scale = self._gru(label, matrix, scale)
-            else:
-                window = layer.window if isinstance(layer, Convolution) else None
-                scale = self._dense(label, matrix, scale, following, window)
-        units = scale.repeated(steps[-1].layer.output_size).unit.astype(np.float32)[:, None]
-        return [
-            *self.ops,
-            Dequantise(
-                label="output", size=len(units), tuning=self.tuning, columns=units, shifted=scale.shifted
-            ),
-        ]
-
-    @property
-    def last(self) -> Op:
-        """The latest call, which may lie in a loop."""
-        return self.ops[-1].ops[-1] if isinstance(self.ops[-1], Repeat) else self.ops[-1]
-
-    @last.setter
-    def last(self, op: Op) -> None:
-        before = self.ops[-1]
-        self.ops[-1] = Repeat(before.axes, (*before.ops[:-1], op)) if isinstance(before, Repeat) else op
-
-    def _pool(self, label: str, layer: Pool) -> None:
-        last, takes_relu = self.last, False
-        if layer.operation == "max" and isinstance(last, FixedDense) and last.relu:
-            self.last, takes_relu = replace(last, relu=False), True
-        self.ops.append(pooled(label, layer, "fixed", self.tuning, takes_relu))
-
-    def _normalise(self, layer: Layer, scale: Scale, size: int) -> Scale:
-        assert isinstance(self.last, FixedDense | Pooling)
-        self.last, label = replace(self.last, returns="magnitude"), self.last.label
-        most = Narrow.furthest if self.product.is_narrow else 64
-        headroom = int(np.clip(-scales.floor_bits(layer, scale.unit), 0, most))
-        self.ops.append(
-            ShiftLeft(label=label, size=size, tuning=self.tuning, shifted=scale.shifted, headroom=headroom)
-        )
-        return Scale.full(scale.unit / 2.0**headroom, signed=bool(scale.low.any()))
-
-    def _narrow(self, label: str, size: int, gain: float) -> Narrow:
-        return Narrow(label=label, size=size, tuning=self.tuning, multiplier=round(gain * 2**32))
-
-    def _scale_input(self, gain: float, size: int) -> None:
-        if not self.product.is_narrow:
-            return
-        before = self.ops[-1]
-        narrow = self._narrow(self.last.label, size, gain)
-        in_assembly = self.tuning.family.has_assembly and (size % 2 == 0 or isinstance(before, Quantise))
-        if isinstance(before, ShiftLeft):
-            self.ops[-1] = replace(narrow, headroom=before.headroom, shifted=before.shifted)
-        elif isinstance(before, Quantise | FixedDense) and in_assembly:
-            self.ops[-1] = replace(before, narrow=narrow)
+            channels = layer.window.channels if isinstance(layer, Convolution) else size
+            scale = self.scale or self._to_integers(label, size, matrix, channels)
+            self.product = self.kernels.closer.get(label, self.kernels.product)
+            self.scale = self.matrix(label, layer, scale, self._following(matrix.output_size, layer, rest))
+        elif isinstance(layer, Pool) and self.scale:
+            self.pool(label, layer)
+        elif isinstance(layer, Cells):
+            curve, self.scale = self.curve(Activation.TANH), hidden_scale(np.zeros(layer.output_size))
+            self.ops.append(
+                FixedCells(label=label, size=layer.output_size, initial=layer.initial, curve=curve)
+            )
+        elif isinstance(layer, LayerNorm) and self.tuning.family.lacks_fpu:
+            scale = scale or self._to_integers(label, size, None, size)
+            op, self.scale = layer_norm(label, layer, scale.repeated(size), self.tuning)
+            self.ops.append(op)
+            return [Step(label, Rescale(layer.scale, layer.offset)), *rest]
+        elif isinstance(layer, Rescale | Activate) and scale and self._wants_integers([step, *rest]):
+            rescale, activate = (
+                (layer, None) if isinstance(layer, Rescale) else (_scaling(np.ones(size)), layer)
+            )
+            if not activate and rest and isinstance(following := rest[0].layer, Activate):
+                activate, rest = following, rest[1:]
+            self.scale = self.map(label, rescale, activate, scale, self._following(size, layer, rest))
         else:
-            self.ops.append(narrow)
+            self._to_floats(size)
+            self.waiting.append(step)
+        return rest
 
-    def _multiply(self, dense: FixedDense, gain: float, window: Window | None) -> None:
-        if window is None:
-            self._scale_input(gain, dense.inputs)
-            before = self.ops[-1]
-            if isinstance(before, FixedDense) and self.tuning.family is Family.DSP:
-                self.ops[-1:] = sparse(before, dense, self.tuning)
-            else:
-                self.ops.append(dense)
+    def _wants_integers(self, steps: Sequence[Step]) -> bool:
+        """Whether they lead to something that gains from integers, through nothing that needs floats."""
+        for _, layer in steps:
+            if _matrix(layer) or (isinstance(layer, LayerNorm) and self.tuning.family.lacks_fpu):
+                return True
+            has_table = isinstance(layer, Activate) and layer.activation is not Activation.SIGMOID
+            if not (has_table or isinstance(layer, Rescale | Combine)):
+                return False
+        return any(_matrix(layer) or isinstance(layer, Combine | Cells) for layer, _ in self.readers)
+
+    def _following(self, channels: int, layer: Layer, rest: list[Step]) -> Layer | None:
+        """The matrix that alone reads the layer's integers, if one does."""
+        for _, later in rest:
+            if isinstance(later, Convolution | Pool) and later.window.channels % channels:
+                return None
+            if not isinstance(later, Pool):
+                return _matrix(later)
+            layer = later
+        return _share(self.readers[0], layer.output_size) if len(self.readers) == 1 else None
+
+    def _end(self, label: str, size: int, variable: str) -> None:
+        """Integers that others will read are normalised here, once for them all."""
+        layers = [reader.layer for reader in self.readers]
+        shares = [share for reader in self.readers if (share := _share(reader, size))]
+        if not self._wants_integers([]):
+            self._to_floats(size)
+        elif self.tuning.family.lacks_fpu and all(isinstance(layer, Dense | GRU) for layer in layers):
+            self.scale = self.scale or self._standardised(
+                size, shares[0] if len(shares) == len(layers) == 1 else None
+            )
+        self._flush()
+        if not self.scale:
             return
-        each: list[Op] = [dense]
-        if self.product.is_narrow:
-            if not in_pairs(window) and in_pairs(
-                padded := Window(window.padded, window.kernel, window.stride)
-            ):
-                self.ops += padding(dense.label, window, "fixed", self.tuning)
-                window = padded
-            if paired := in_pairs(window):
-                self._scale_input(gain, math.prod(window.image))
-                window = paired
-            else:
-                each = [self._narrow(dense.label, dense.inputs, gain), dense]
-        self.ops += on_each_window(window, each, "fixed", self.tuning)
+        self.scale, self.product = self.scale.repeated(size), WORDS
+        if self.scale.loose and not all(isinstance(r, Combine) and r.operation != "product" for r in layers):
+            self.scale = self.normalise(shares[0] if shares else _plain_reader(size), self.scale, size)
+        self.scale = self.scale._replace(loose=False)
+        if self.scale.shifted:
+            self.ops.append(Shift(label=label, size=size, variable=variable, operands=(Operand("shift"),)))
 
-    def _curve(self, activation: Activation, alpha: float | None = None) -> Curve:
-        degree = self.tuning.curve_degree - self.product.curve_degrees_saved
-        return fit_curve(activation, degree, self.product.curve_error, alpha)
+    def _resume(self, label: str, source: Source) -> None:
+        self.scale = source.scale
+        if source.shift != NO_SHIFT:
+            self.ops.append(Shift(label=label, size=source.size, operands=(Operand(source.shift),)))
 
-    def _tiling(
-        self,
-        rows: int,
-        inputs: tuple[int, ...],
-        heights: tuple[int, ...],
-        row_bytes: int = 12,
-        parked: tuple[str, ...] = (),
-        is_repeated: bool = False,
-    ) -> Tiling:
-        arithmetic = self.product.arithmetic._replace(row_bytes=row_bytes)
-        columns = tuple(map(self.product.columns, inputs))
-        if not self.tuning.family.has_assembly and _PLAIN_C_HEIGHT in heights:
-            heights = (_PLAIN_C_HEIGHT,)
-        price = self.tuning.byte_price / (_WORTH_OF_REPEATED_CODE if is_repeated else 1)
-        return plan_tiling(
-            rows, columns, heights, arithmetic, self.tuning._replace(byte_price=price), len(parked)
+    def _join(self, path: Path) -> bool:
+        """Brings the sources to one kind of number. It says whether that took the first step too."""
+        (label, layer), sizes = path.steps[0], [source.size for source in path.sources]
+        combines = isinstance(layer, Combine) and sizes == [layer.size] * 2
+        on_integers = isinstance(layer, Dense | GRU) or (combines and self._wants_integers(path.steps))
+        on_integers &= any(source.scale for source in path.sources)
+        sources = []
+        for index, source in enumerate(path.sources):
+            part = _Lowering(self.kernels, self.tuning, [])
+            if not on_integers:
+                part._resume(label, source)
+                part._to_floats(source.size)
+            elif not source.scale:
+                share = _share(Reader(layer, sum(sizes[:index])), source.size)
+                scale, variable = (
+                    part._to_integers(label, source.size, share, source.size),
+                    f"{path.shift}_{index}",
+                )
+                part.ops.append(
+                    Shift(label=label, size=source.size, variable=variable, operands=(Operand("shift"),))
+                )
+                source = Source(source.size, scale, variable)
+            self.before += [(index, op) for op in part.ops]
+            sources.append(source)
+        if on_integers and isinstance(layer, Combine):
+            self._combine(label, layer, sources)
+        elif on_integers:
+            self._align(label, layer, sources)
+        return on_integers and combines
+
+    def _share_shift(
+        self, label: str, sources: list[Source], operands: list[Operand], adds: bool = False
+    ) -> bool:
+        """It says whether the result has a shift."""
+        shifted = tuple(operand for operand in operands if operand.shift != NO_SHIFT)
+        if shifted:
+            self.before.append((0, Shift(label=label, size=sources[0].size, operands=shifted, adds=adds)))
+        return bool(shifted)
+
+    def _align(self, label: str, layer: Layer, sources: list[Source]) -> None:
+        parts = [source.scale for source in sources if source.scale]
+        coarser = scales.levelling(layer, parts)
+        operands = [Operand(source.shift, bits) for source, bits in zip(sources, coarser, strict=True)]
+        shifted = self._share_shift(label, sources, operands)
+        for index, (source, operand) in enumerate(zip(sources, operands, strict=True)):
+            others = (other for other in operands if other is not operand)
+            if operand.coarser or any(other.shift != NO_SHIFT for other in others):
+                op = ShiftRight(
+                    label=label, size=source.size, tuning=self.tuning, shifted=shifted, operand=operand
+                )
+                self.before.append((index, op))
+        self.scale = scales.joined(parts, coarser, shifted)
+
+    def _combine(self, label: str, layer: Combine, sources: list[Source]) -> None:
+        left, right = (source.scale for source in sources if source.scale)
+        is_product, sides = layer.operation == "product", tuple(source.shift for source in sources)
+        shifted = self._share_shift(label, sources, [Operand(side) for side in sides], adds=is_product)
+        self.scale, multipliers = (
+            scales.of_product(left, right) if is_product else scales.of_sum(left, right),
+            None,
+        )
+        if not is_product:
+            units = np.column_stack(
+                [left.unit, -right.unit if layer.operation == "difference" else right.unit]
+            )
+            multipliers = scales.integers(units * 2**32, self.scale.unit[:, None])
+        self.ops.append(
+            FixedCombine(
+                label=label,
+                size=layer.size,
+                tuning=self.tuning,
+                multipliers=multipliers,
+                sides=sides,
+                shifted=shifted,
+            )
         )
 
-    def _weights(self, weights: Floats, unit: Floats | float) -> Array:
-        return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
+    def _flush(self) -> None:
+        self.ops += [op for step in self.waiting for op in lower_on_floats(step, self.tuning)]
+        self.waiting = []
 
-    def _dense(
-        self, label: str, layer: Dense, scale: Scale, following: Layer | None, window: Window | None
-    ) -> Scale:
-        size, product = layer.output_size, self.product
-        weights, biases = input_weights(layer) * scale.unit, layer.biases.astype(np.float64)
-        unit = scales.finest_units(weights, scale, np.abs(biases), product)
-        leak = layer.alpha if layer.activation is Activation.LEAKY_RELU else None
-        curve = None if layer.activation in _STRAIGHT else self._curve(layer.activation, layer.alpha)
-        exponent, gains = 0, None
-        if curve and not product.scales_rows:
-            shared, exponent = scales.curve_unit(curve, float(unit.max()))
-            unit = np.full(size, shared)
-        elif following and not curve:
-            unit = scales.by_importance(unit, following)
-        gain = scales.input_gain(weights, scale, unit, product)
-        unit = sum_unit = np.maximum(unit, scales.weight_units(weights / gain, product)) * (unit > 0)
-        if curve and product.scales_rows:
-            shared, exponent = scales.curve_unit(curve, 2.001 * float(unit.max()))
-            gains = np.ceil(unit / shared * 2**16).astype(np.int64)
-            unit, sum_unit = np.full(size, shared), gains * shared / 2**16
-        row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
-        heights = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS
-        parked = dense_parking(bool(curve), curve is not None and curve.odd)
-        exact = counted(weights / gain * 2.0**product.dropped, sum_unit[:, None])
-        # Overlapping bytes cannot hold an exact zero.
-        may_double = product.is_narrow and product is not OVERLAPPING_BYTES
-        if window and may_double and not in_pairs(window):
-            window, exact = doubled(window, exact) or (window, exact)
-        dense = FixedDense(
-            label=label,
-            size=len(exact),
-            product=product,
-            weights=product.rounded(exact),
-            exact_weights=exact,
-            biases=np.resize(integers(biases, sum_unit), len(exact)),
-            shifted=scale.shifted,
-            relu=layer.activation is Activation.RELU,
-            leak=leak,
-            curve=curve,
-            exponent=exponent,
-            tiling=self._tiling(len(exact), exact.shape[1:], heights, row_bytes, parked, window is not None),
-            gains=None if gains is None else np.resize(gains, len(exact)),
-        )
-        self._multiply(dense, gain, window)
-        if curve and curve.odd:
-            return Scale.bounded(2.0**-ONE_BITS, np.ones(size))
-        low, high = scales.bounds(weights, scale)
-        low = counted(low + np.minimum(biases, 0), unit) - product.margin
-        high = counted(high + np.maximum(biases, 0), unit) + product.margin
-        bends = layer.activation is not Activation.IDENTITY
-        usual = counted(np.sqrt(weights**2 @ scale.usual**2), unit) * (0.7 if bends else 1)
-        if layer.alpha is not None:  # the negative side is no steeper than alpha
-            low = np.maximum(low * layer.alpha - product.margin, -FULL)
-        return Scale(unit, low * (not dense.relu), high, usual, scale.shifted, loose=True)
+    def _to_floats(self, size: int) -> None:
+        if self.scale:
+            units, shifted = self.scale.repeated(size).unit.astype(np.float32)[:, None], self.scale.shifted
+            self.ops.append(
+                Dequantise(label="output", size=size, tuning=self.tuning, columns=units, shifted=shifted)
+            )
+        self.scale = None
 
-    def _gru(self, label: str, layer: GRU, scale: Scale) -> Scale:
-        size, curve, product = layer.output_size, self._curve(layer.activation), self.product
-        excess = max(0, int(np.frexp(np.abs(layer.initial_hidden_state).max())[1]) - 1)
-        memory_unit = 2.0 ** (excess - ONE_BITS)
-        memory = Scale.bounded(memory_unit, scales.memory_reach(layer))
-        order, factor = np.arange(3 * size).reshape(3, size).T.ravel(), np.tile([0.5, -0.5, 1], size)
-        driven = (input_weights(layer) * scale.unit)[order] * factor[:, None]
-        recalled = layer.weights_hidden[order] * factor[:, None] * memory_unit
-        biases_input, biases = layer.biases_input[order] * factor, layer.biases_hidden[order] * factor
-        is_gate = factor != 1
-        finest = np.maximum(
-            scales.finest_units(driven, scale, scales.steady_reach(layer)[order] * np.abs(factor), product),
-            scales.finest_units(recalled, memory, np.zeros(3 * size), product),
+    def _to_integers(self, label: str, size: int, reader: Layer | None, channels: int) -> Scale:
+        """Scales each float by its largest weight, or millimetres would take all the bits from radians."""
+        if channels == size and self.tuning.family.lacks_fpu and (scale := self._standardised(size, reader)):
+            return scale
+        reader, unit = reader or _plain_reader(size), np.ones(channels)
+        strength = scales.strengths(reader, channels)
+        is_free = bool(self.waiting) and isinstance(self.waiting[-1].layer, Rescale)
+        if is_free or strength.max() > self.kernels.product.imbalance * strength.min():
+            factors = scales.balance(strength)
+            unit = scales.counted(unit, factors)
+            self.waiting = fused([*self.waiting, Step(label, _scaling(np.resize(factors, size)))])
+        self._flush()
+        floor = int(
+            np.clip(126 + scales.floor_bits(reader, np.resize(unit, reader.input_size) / FULL), 31, 254)
         )
-        unit, exponent = scales.curve_unit(curve, float(finest.max()))
-        gain = scales.input_gain(driven, scale, np.full(3 * size, unit), product)
-        memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
-        self._scale_input(gain, layer.input_size)
-        sums = GruSums(
-            label=label,
-            size=size,
-            product=product,
-            weights_hidden=self._weights(recalled / memory_gain, unit),
-            biases=integers(biases + biases_input * is_gate, unit),
-            weights_input=self._weights(driven / gain, unit),
-            candidate_biases=integers(biases_input[~is_gate], unit),
-            tiling=self._tiling(3 * size, (size, layer.input_size), _GRU_HEIGHTS),
-        )
-        gru = FixedGru(
-            label=label,
-            size=size,
-            narrow=self._narrow(label, size, memory_gain) if product.is_narrow else None,
-            sums=sums,
-            initial=integers(layer.initial_hidden_state.astype(np.float64), memory_unit),
-            excess=min(excess, 31),
-            curve=curve,
-            shifted=scale.shifted,
-            exponent=exponent,
-        )
-        self.ops.append(gru)
-        return memory
+        self.ops.append(Guard(label=label, size=size, tuning=self.tuning))
+        self.ops.append(Quantise(label=label, size=size, tuning=self.tuning, floor=floor))
+        return Scale.full(unit * 2.0 ** (floor - 157), signed=True)
+
+    def _standardised(self, size: int, reader: Layer | None) -> Scale | None:
+        """Takes over a scale, and any clip after it, that the floats end in."""
+        match [step.layer for step in self.waiting]:
+            case [*earlier, Rescale() as rescale]:
+                clip = None
+            case [*earlier, Rescale() as rescale, Clip() as clip]:
+                pass
+            case _:
+                return None
+        reader, label = reader or _plain_reader(size), self.waiting[len(earlier)].label
+        strength = scales.strengths(reader, size)
+        unit = scales.counted(np.full(size, strength.max() / FULL), strength)
+        if not (
+            found := standardising(
+                label, rescale, clip, unit * 2.0 ** scales.floor_bits(reader, unit), self.tuning
+            )
+        ):
+            return None
+        del self.waiting[len(earlier) :]
+        self._flush()
+        self.ops += [Guard(label=label, size=size, tuning=self.tuning), found[0]]
+        return found[1]

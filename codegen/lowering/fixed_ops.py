@@ -1,5 +1,6 @@
 """The calls on integers. Their NumPy twins agree with the C and the assembly bit for bit."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -77,10 +78,10 @@ class ShiftLeft(Sweep):
     headroom: int
 
     def run(self, value: Block) -> Block:
-        return _normalised(value, self.headroom, 31)
+        return normalised(value, self.headroom, 31)
 
 
-def _normalised(value: Block, headroom: int, furthest: int) -> Block:
+def normalised(value: Block, headroom: int, furthest: int) -> Block:
     x, most = value.integers, value.shift + headroom
     magnitude = np.bitwise_or.reduce(x ^ (x >> 31), axis=-1, keepdims=True)
     room = np.minimum(31 - np.frexp(magnitude)[1], furthest)
@@ -114,7 +115,7 @@ class Narrow(Sweep):
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return ("shift",) * (self.headroom is not None)
+        return () if self.headroom is None else ("shift",)
 
     @property
     def scratch_size(self) -> int:
@@ -124,7 +125,7 @@ class Narrow(Sweep):
         return multiply_high(integers, np.array(self.multiplier))
 
     def run(self, value: Block) -> Block:
-        x, shift = value if self.headroom is None else _normalised(value, self.headroom, self.furthest)
+        x, shift = value if self.headroom is None else normalised(value, self.headroom, self.furthest)
         return Block(_paired(self.scaled(x)), shift)
 
 
@@ -182,35 +183,20 @@ class Dequantise(Columns):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FixedDense(Op):
-    """(biases >> shift) + weights @ x, then ReLU, leaky ReLU or a curve. No input can overflow a sum.
+class Activating(Op):
+    """Sums, then ReLU, leaky ReLU or a curve. A curve's sums count in 2^(exponent + shift - 32) segments."""
 
-    A curve's sums count in 2^(exponent + shift - 32) segments.
-    """
+    writes = "fixed"
 
-    template, writes = "fixed_dense", "fixed"
-
-    product: Product
-    weights: Array
-    exact_weights: Floats  # before rounding
-    biases: Array
     shifted: bool
     relu: bool
     leak: float | None
     curve: Curve | None
     exponent: int
-    tiling: Tiling
-    gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
     returns: Tally | None = None
-    narrow: Narrow | None = None  # what it does to an odd curve's values as it stores them
 
-    @property
-    def inputs(self) -> int:
-        return int(self.weights.shape[1])
-
-    @property
-    def input_words(self) -> int:
-        return self.product.columns(self.inputs)
+    @abstractmethod
+    def sums(self, value: Block) -> Array: ...
 
     @property
     def is_bounded(self) -> bool:
@@ -222,22 +208,65 @@ class FixedDense(Op):
         return round((self.leak or 0) * 2**31)
 
     @property
-    def kernel(self) -> str:
-        activation = self.curve.name if self.curve else "relu" * self.relu
+    def variants(self) -> list[str]:
+        """The words that tell its kernel from others of the same size."""
+        activation = self.curve.name if self.curve else "relu" if self.relu else None
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
-        variants = [self.product.identifier, self.returns, None if self.shifted else "unshifted"]
-        variants += ["narrowing"] if self.narrow else []
-        return "_".join(filter(None, ["dense", f"{self.inputs}x{self.size}", activation, *variants]))
+        return list(filter(None, [activation, self.returns, None if self.shifted else "unshifted"]))
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        gains = ("half_product",) * (self.gains is not None)
-        return *self.product.helpers(self.tiling), *gains, "product", *("curve",) * bool(self.curve)
+        return ("product", "curve") if self.curve else ("product",)
 
     @property
     def variables(self) -> tuple[str, ...]:
         return (self.returns,) if self.returns else ()
+
+    @property
+    def tables(self) -> dict[str, Array]:
+        return self.curve.tables if self.curve else {}
+
+    def run(self, value: Block) -> Block:
+        sums = self.sums(value)
+        if self.leak is not None:
+            sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
+        if self.curve:
+            sums = self.curve(sums, value.shift + self.exponent)
+        return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FixedDense(Activating):
+    """(biases >> shift) + weights @ x. No input can overflow a sum."""
+
+    template = "fixed_dense"
+
+    product: Product
+    weights: Array
+    exact_weights: Floats  # before rounding
+    biases: Array
+    tiling: Tiling
+    gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
+    narrow: Narrow | None = None  # what it does to an odd curve's values as it stores them
+
+    @property
+    def inputs(self) -> int:
+        return int(self.weights.shape[1])
+
+    @property
+    def input_words(self) -> int:
+        return self.product.columns(self.inputs)
+
+    @property
+    def kernel(self) -> str:
+        name = "_".join([f"dense_{self.inputs}x{self.size}", self.product.identifier, *self.variants])
+        return f"{name}_narrowing" if self.narrow else name
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        gains = () if self.gains is None else ("half_product",)
+        return *self.product.helpers(self.tiling), *gains, *super().helpers
 
     @property
     def code_bytes(self) -> int:
@@ -266,10 +295,6 @@ class FixedDense(Op):
         return np.concatenate([np.hstack(alike).ravel() for alike in zip(*parts, strict=True)])
 
     @property
-    def tables(self) -> dict[str, Array]:
-        return self.curve.tables if self.curve else {}
-
-    @property
     def source_sizes(self) -> tuple[int, ...]:
         return (self.input_words,)
 
@@ -294,20 +319,12 @@ class FixedDense(Op):
         return _inputs(value.integers, self.product, self.inputs)
 
     def sums(self, value: Block) -> Array:
-        return self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, self.unpacked(value))
+        sums = self.product.add(self.biases >> np.minimum(value.shift, 31), self._read, self.unpacked(value))
+        return sums if self.gains is None else sums * self.gains >> 16
 
     def run(self, value: Block) -> Block:
-        sums = self.sums(value)
-        if self.gains is not None:
-            sums = sums * self.gains >> 16
-        if self.leak is not None:
-            sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
-        if self.curve is None:
-            return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
-        integers = self.curve(sums, value.shift + self.exponent)
-        if self.narrow:
-            integers = _paired(self.narrow.scaled(integers))
-        return Block(integers, np.zeros_like(value.shift) if self.curve.odd else value.shift)
+        integers, shift = super().run(value)
+        return Block(_paired(self.narrow.scaled(integers)) if self.narrow else integers, shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -387,7 +404,7 @@ class FixedGru(Op):
     """
 
     template, writes, helpers = "fixed_gru", "fixed", ("product", "curve")
-    named = GATES
+    named, gives_memory = GATES, True
 
     narrow: Narrow | None
     sums: GruSums

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from codegen.lowering.lstm import Cells, LstmCells
+from codegen.lowering.lstm import Cells, RealCells
 from codegen.lowering.ops import Affine, Array, Clamp, Columns, Guard, Op, Repeat, Sweep, running_total
 from codegen.lowering.steps import Softsign
 from codegen.lowering.tiling import Tuning
@@ -184,7 +184,7 @@ def lower_on_floats(step: Step, tuning: Tuning) -> list[Op | Repeat]:
     guard = Guard(label=label, size=size, tuning=tuning)
     match layer:
         case Cells():
-            return [LstmCells(label=label, size=layer.output_size)]
+            return [RealCells(label=label, size=layer.output_size, initial=layer.initial)]
         case Combine():
             return [RealCombine(label=label, size=layer.size, layer=layer, tuning=tuning)]
         case Select():

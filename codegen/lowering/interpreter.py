@@ -1,5 +1,6 @@
 """Runs a program in NumPy, on its planned buffers and its packed constants, as the generated code does."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -67,10 +68,14 @@ class _Machine:
         for name in program.memories:
             self.arrays[name] = np.tile(constants[f"initial_{name}"], (rows, 1))
             self.arrays[f"next_{name}"] = np.zeros_like(self.arrays[name])
-        loaded = (call for call in calls_in(program.body) if call.constant)
-        self.twins = {call.op: call.op.loaded(constants[str(call.constant)], constants) for call in loaded}
+        loaded = (call for call in calls_in(program.body) if call.constant or call.op.tables)
+        self.twins = {
+            call.op: call.op.loaded(constants.get(str(call.constant), np.zeros(0)), constants)
+            for call in loaded
+        }
         self.turns: dict[str, int] = {}
-        self.shift, self.rows = np.zeros((rows, 1), np.int64), slice(None)
+        self.shifts: dict[str, Array] = defaultdict(lambda: np.zeros((rows, 1), np.int64))
+        self.rows = slice(None)
 
     def start(self, step: int, batch: int) -> None:
         before, self.rows = self.rows, slice(step * batch, (step + 1) * batch)
@@ -96,11 +101,15 @@ class _Machine:
             self.at(call.target, op.scratch_size)[:] = _SPOILT[call.target.array]
         parts = [self.at(place, size) for place, size in zip(call.sources, op.source_sizes, strict=True)]
         x = parts[0] if len(parts) == 1 else np.hstack(parts)
-        value = x if x.dtype.kind == "f" else Block(x, self.shift[self.rows] * getattr(op, "shifted", False))
+        shifts = [self.shifts[name][self.rows] for name in op.shifts]
+        value = x if x.dtype.kind == "f" else Block(x, shifts[0] if len(shifts) == 1 else np.hstack(shifts))
         self.watch(call, value)
-        result = op.run((value, self.at(call.memory, op.size)) if call.memory else value)
+        result = op.run((value, self.at(call.memory, call.memory_size)) if call.memory else value)
         if isinstance(result, Block):
-            if "shift" in op.variables:
-                self.shift[self.rows] = result.shift
+            for name in op.variables:
+                self.shifts[name][self.rows] = result.shift
             result = result.integers
-        self.at(call.next_memory or call.target or call.sources[0], result.shape[-1])[:] = result
+        if call.next_memory:
+            self.at(call.next_memory, call.memory_size)[:] = result[:, -call.memory_size :]
+            result = result[:, : op.size]
+        self.at(call.target or call.sources[0], result.shape[-1])[:] = result

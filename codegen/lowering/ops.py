@@ -16,6 +16,7 @@ Kind = Literal["real", "fixed"]
 Array = NDArray[Any]
 
 CALL_BYTES = 24
+NO_SHIFT = "0"  # in place of a variable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +28,7 @@ class Op(ABC):
     has_assembly: ClassVar[bool] = True
     gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
     is_sparse: ClassVar[bool] = False  # if so, it also reads what the call before it read
+    gives_memory: ClassVar[bool] = False  # whether its result is its next memory
 
     label: str
     size: int
@@ -65,6 +67,11 @@ class Op(ABC):
         return ()
 
     @property
+    def shifts(self) -> tuple[str, ...]:
+        """The variables that hold the shifts of what it reads."""
+        return ("shift" if getattr(self, "shifted", False) else NO_SHIFT,)
+
+    @property
     def constants(self) -> Array | None:
         return None
 
@@ -84,7 +91,7 @@ class Op(ABC):
 
     @property
     def initial_memory(self) -> Array | None:
-        """A call that has a memory takes it beside its input, and its result is the next one."""
+        """A call that has a memory takes it beside its input, and its twin's result ends in the next one."""
         return None
 
 

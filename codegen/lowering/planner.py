@@ -8,9 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from codegen.lowering.elementwise import FixedCombine, FixedMap
+from codegen.lowering.lstm import Cells, hidden_scale
 from codegen.lowering.memory import Tensor, lay_out
-from codegen.lowering.ops import Affine, Array, Axis, Columns, Copy, Guard, Kind, Op, Repeat
+from codegen.lowering.ops import NO_SHIFT, Affine, Array, Axis, Columns, Copy, Guard, Kind, Op, Repeat
+from codegen.lowering.paths import Kernels, Path, Reader, Source
 from codegen.lowering.program import Call, Constant, Loop, Place, Program, calls_in
+from codegen.lowering.scales import Scale, integers
 from codegen.lowering.tiling import Tuning
 from codegen.model import Graph, Layer, MultiAgent, Select, Value
 from codegen.model.rewrites import Step
@@ -18,18 +22,18 @@ from codegen.model.rewrites import Step
 # The self-test keeps its observation and action at the start of it.
 TEST_BUFFER = "real"
 
-_STATES = "float_memory"
-
-Lower = Callable[[list[Step], Tuning], Sequence[Op | Repeat]]  # a run of layers, from floats to floats
+_MEMORIES = {"i": "memory", "f": "float_memory"}  # by NumPy's kind of number
 
 
 class _Span(NamedTuple):
     place: Place
     size: int
+    scale: Scale | None = None  # of integers that pass from one path to another
+    shift: str = NO_SHIFT
 
 
-def assemble(graph: Graph, lower: Lower, tuning: Tuning) -> Program:
-    planner, observation = _Planner(graph.input_size, lower, tuning), Place("observation")
+def assemble(graph: Graph, kernels: Kernels, tuning: Tuning) -> Program:
+    planner, observation = _Planner(graph.input_size, kernels, tuning), Place("observation")
     result = planner.graph(graph, _Span(observation, graph.input_size))
     body = planner.body
     if unseen := _unguarded(_rehomed(body, planner.homes), graph.input_size):
@@ -69,8 +73,8 @@ def _unguarded(body: list[Call | Loop], size: int) -> range:
 class _Planner:
     """Each result gets an array of its own at first. `program` then finds them all their places."""
 
-    def __init__(self, input_size: int, lower: Lower, tuning: Tuning) -> None:
-        self.lower, self.tuning = lower, tuning
+    def __init__(self, input_size: int, kernels: Kernels, tuning: Tuning) -> None:
+        self.kernels, self.tuning, self.numbers = kernels, tuning, count(1)
         self.body: list[Call | Loop] = []
         self.loops: list[Loop] = []
         self.tensors = {"observation": Tensor("real", input_size)}
@@ -81,37 +85,67 @@ class _Planner:
         self.memories: dict[str, list[Array]] = {}
 
     def graph(self, graph: Graph, source: _Span) -> _Span:
-        spans = {graph.input: source}
+        """From floats to floats."""
+        spans, cells = (
+            {graph.input: source},
+            {n.output: n.layer for n in graph.nodes if isinstance(n.layer, Cells)},
+        )
         for state in graph.states:
-            spans[state.value] = _Span(
-                self.remembered(_STATES, state.initial.astype(np.float32)), state.value.size
-            )
+            scale = hidden_scale(state.initial) if self.kernels.has_integers and state.next in cells else None
+            initial = integers(state.initial, scale.unit) if scale else state.initial.astype(np.float32)
+            spans[state.value] = _Span(self.remembered(initial), state.value.size, scale)
         self.keep(graph, spans, list(spans))
         for path in graph.paths():
             sources = [spans[value] for value in path[0].inputs]
-            for needs_no_kernel, run in groupby(path, lambda node: _needs_no_kernel(node.layer)):
-                steps = [Step(node.label, node.layer) for node in run]
+            for needs_no_kernel, group in groupby(path, lambda node: _needs_no_kernel(node.layer)):
+                nodes = list(group)
+                steps, result = [Step(node.label, node.layer) for node in nodes], nodes[-1].output
                 if not needs_no_kernel:
-                    sources = [self.calls(self.lower(steps, self.tuning), *sources)]
+                    kept = [
+                        Reader(cells[result])
+                        for s in graph.states
+                        if s.next is result and spans[s.value].scale
+                    ]
+                    sources = [self.lowered(steps, sources, [*_readers(graph, result), *kept])]
                     continue
                 for step in steps:
-                    sources = [self.routed(step, self.joined(sources, step.label))]
+                    sources = [self.routed(step, sources)]
             spans[path[-1].output] = sources[0]
             self.keep(graph, spans, [path[-1].output])
-        return spans[graph.output]
+        return self.as_floats(spans[graph.output])
+
+    def lowered(self, steps: list[Step], sources: list[_Span], readers: list[Reader]) -> _Span:
+        shift, sources = f"shift_{next(self.numbers)}", list(sources)
+        path = Path(steps, [Source(*source[1:]) for source in sources], readers, shift)
+        before, ops, scale = self.kernels.calls(path, self.tuning)
+        for index, op in before:
+            sources[index] = self.calls([op], sources[index])
+        place = self.calls(ops, *sources).place
+        size = steps[-1].layer.output_size if steps else sources[0].size
+        return _Span(place, size, scale, shift if scale and scale.shifted else NO_SHIFT)
+
+    def as_floats(self, span: _Span) -> _Span:
+        return self.lowered([], [span], []) if span.scale else span
 
     def keep(self, graph: Graph, spans: dict[Value, _Span], ready: list[Value]) -> None:
         """Gives the states that are waiting for these values their next ones."""
         for state in graph.states:
             if state.next in ready:
-                following, place = spans[state.next], spans[state.value].place
-                if following.place.array not in self.finite:
+                following, (place, _, scale, _) = spans[state.next], spans[state.value]
+                following = following if scale else self.as_floats(following)
+                if not scale and following.place.array not in self.finite:
                     self.call(Guard(label="memory", size=following.size, tuning=self.tuning), [following])
-                self.put(following, place._replace(array=f"next_{_STATES}"), "memory")
+                self.put(following, place._replace(array=f"next_{place.array}"), "memory")
 
-    def routed(self, step: Step, source: _Span) -> _Span:
-        if isinstance(layer := step.layer, Select):
-            return _Span(source.place.moved(layer.indices[0]), layer.output_size)
+    def routed(self, step: Step, sources: list[_Span]) -> _Span:
+        layer, (source, *others) = step.layer, sources
+        if others or not isinstance(layer, Select):
+            source = self.joined([self.as_floats(source) for source in sources], step.label)
+        if isinstance(layer, Select):
+            start, size = layer.indices[0], layer.output_size
+            return _Span(
+                source.place.moved(start), size, source.scale and source.scale.part(start, size), source.shift
+            )
         assert isinstance(layer, MultiAgent) and isinstance(layer.content, Graph)
         content = layer.content
         agents = Axis("agent", layer.agents, content.input_size)
@@ -125,10 +159,14 @@ class _Planner:
                 last, body = op.ops[-1], partial(self.calls, op.ops)
                 whole, measures = self.joined(sources, last.label), "magnitude" in last.variables
                 sources = (self.repeated(op.axes, whole, body, last.label, measures),)
-            else:
-                read = (*sources, *earlier) if op.is_sparse else sources
-                earlier, sources = sources, (self.call(op, read),)
-        return sources[0]
+                continue
+            if op.is_sparse:
+                sources = (*sources, *earlier)
+            elif tuple(source.size for source in sources) != op.source_sizes:
+                place, sizes = self.joined(sources, op.label).place, op.source_sizes
+                sources = tuple(_Span(place.moved(sum(sizes[:i])), size) for i, size in enumerate(sizes))
+            earlier, sources = sources, (self.call(op, sources),)
+        return self.joined(sources, "output")
 
     def repeated(
         self,
@@ -149,8 +187,7 @@ class _Planner:
         each = self.repeated(
             inner, _Span(source.place.moved(0, [(variable, stride)]), source.size), body, label
         )
-        kind = self.tensors[each.place.array].kind if each.place.array in self.tensors else "real"
-        whole = self.tensor(kind, turns * each.size, len(self.loops) - 1)
+        whole = self.tensor(self.kind(each.place), turns * each.size, len(self.loops) - 1)
         self.put(each, whole.moved(0, [(variable, each.size)]), label)
         if each.place.array in self.finite:
             self.finite.add(whole.array)
@@ -158,29 +195,31 @@ class _Planner:
         return _Span(whole, turns * each.size)
 
     def call(self, op: Op, sources: Sequence[_Span]) -> _Span:
-        places = [source.place for source in sources]
-        if tuple(source.size for source in sources) != op.source_sizes:
-            whole = self.joined(sources, op.label).place
-            places = [whole.moved(sum(op.source_sizes[:index])) for index in range(len(op.source_sizes))]
+        places, initial = tuple(source.place for source in sources), op.initial_memory
         target = self.tensor(op.writes, op.scratch_size, len(self.loops)) if op.writes else None
-        memory = None if op.initial_memory is None else self.remembered("memory", op.initial_memory)
-        self.body.append(call := Call(op, tuple(places), target, self.constant(op), memory))
+        memory = () if initial is None else (self.remembered(initial), len(initial))
+        self.body.append(call := Call(op, places, target, self.constant(op), *memory))
         self.tables |= op.tables
         if target and op.gives_finite:
             self.finite.add(target.array)
-        if call.next_memory or not target:
-            return _Span(call.next_memory or places[0], op.size)
-        return _Span(target, op.scratch_size)
+        if call.next_memory and op.gives_memory:
+            return _Span(call.next_memory, op.size)
+        return _Span(target, op.scratch_size) if target else _Span(places[0], op.size)
 
     def joined(self, parts: Sequence[_Span], label: str) -> _Span:
         if len(parts) == 1:
             return parts[0]
         size, offset = sum(part.size for part in parts), 0
-        whole = self.tensor("real", size, len(self.loops))
+        whole = self.tensor(self.kind(parts[0].place), size, len(self.loops))
         for part in parts:
             self.put(part, whole.moved(offset), label)
             offset += part.size
         return _Span(whole, size)
+
+    def kind(self, place: Place) -> Kind:
+        if place.array in self.tensors:
+            return self.tensors[place.array].kind
+        return "fixed" if place.array.removeprefix("next_") == _MEMORIES["i"] else "real"
 
     def put(self, span: _Span, home: Place, label: str) -> None:
         """Where it can, it has the values written there in the first place."""
@@ -192,15 +231,16 @@ class _Planner:
             self.copy(span, home, label)
 
     def copy(self, span: _Span, home: Place, label: str) -> None:
-        copy = Copy(label=label, size=span.size, tuning=self.tuning, kind="real")
+        copy = Copy(label=label, size=span.size, tuning=self.tuning, kind=self.kind(span.place))
         self.body.append(Call(copy, (span.place,), home))
 
     def tensor(self, kind: Kind, size: int, depth: int) -> Place:
         self.tensors[name := f"tensor {len(self.tensors)}"] = Tensor(kind, size, depth)
         return Place(name)
 
-    def remembered(self, array: str, initial: Array) -> Place:
+    def remembered(self, initial: Array) -> Place:
         """A share of a recurrent array, for each turn of the loops around it."""
+        array = _MEMORIES[initial.dtype.kind]
         shares, turns = self.memories.setdefault(array, []), [loop.turns for loop in self.loops]
         strides = [
             (loop.variable, len(initial) * math.prod(turns[i + 1 :])) for i, loop in enumerate(self.loops)
@@ -211,7 +251,7 @@ class _Planner:
     def constant(self, op: Op) -> str | None:
         if (values := op.constants) is None:
             return None
-        stem = f"{op.label}_{op.template}" if isinstance(op, Columns) else op.label
+        stem = f"{op.label}_{op.template}" if isinstance(op, Columns | FixedCombine | FixedMap) else op.label
         name = next(name for name in _names(stem) if name not in self.constants)
         self.constants[name] = Constant(op.label, values)
         return name
@@ -240,6 +280,18 @@ class _Planner:
 
 def _needs_no_kernel(layer: Layer) -> bool:
     return isinstance(layer, MultiAgent) or (isinstance(layer, Select) and layer.is_span)
+
+
+def _readers(graph: Graph, value: Value) -> Iterator[Reader]:
+    """Those of a slice of it count too."""
+    if value is graph.output or any(value is state.next for state in graph.states):
+        yield Reader(None)
+    for node in graph.nodes:
+        for index in (index for index, each in enumerate(node.inputs) if each is value):
+            if isinstance(node.layer, Select) and node.layer.is_span and len(node.inputs) == 1:
+                yield from (Reader(reader.layer) for reader in _readers(graph, node.output))
+            else:
+                yield Reader(node.layer, sum(before.size for before in node.inputs[:index]))
 
 
 def _names(stem: str) -> Iterator[str]:

@@ -33,6 +33,7 @@ class Call(NamedTuple):
     target: Place | None  # None if it works in place
     constant: str | None = None
     memory: Place | None = None
+    memory_size: int = 0
 
     @property
     def label(self) -> str:

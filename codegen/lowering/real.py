@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.lowering.floats import lower_on_floats
 from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, Repeat, Words, accumulate
+from codegen.lowering.paths import Calls, Path
 from codegen.lowering.schedules import FLOAT_ARITHMETIC
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling, tiled
 from codegen.lowering.windows import on_each_window
@@ -40,11 +41,11 @@ class RealDense(Op):
 
     @property
     def kernel(self) -> str:
-        return f"dense_{self.inputs}x{self.size}" + "_relu" * self.relu
+        return f"dense_{self.inputs}x{self.size}{'_relu' if self.relu else ''}"
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return ("rectify",) * self.relu
+        return ("rectify",) if self.relu else ()
 
     @property
     def code_bytes(self) -> int:
@@ -78,6 +79,7 @@ class RealGru(Op):
     """Sums the input and the memory into one scratch, guards it, and applies the gates."""
 
     template, writes, has_assembly, code_bytes = "real_gru", "real", False, 500 + 3 * CALL_BYTES
+    gives_memory = True
 
     layer: GRU
     driven: RealDense
@@ -124,7 +126,16 @@ class RealGru(Op):
         return self.layer.advance(driven, recalled, [memory])[0]
 
 
-def lower_real(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op | Repeat]:
+@dataclass(frozen=True)
+class RealKernels:
+    heights: tuple[int, ...] = CORE_HEIGHTS
+    has_integers = False
+
+    def calls(self, path: Path, tuning: Tuning) -> Calls:
+        return Calls((), _lowered(path.steps, tuning, self.heights))
+
+
+def _lowered(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op | Repeat]:
     def dense(label: str, weights: Floats, biases: Floats, relu: bool = False) -> RealDense:
         is_large = tuning.family is Family.VECTOR and weights.size >= _LARGE_WEIGHTS
         shape = (_LARGE_HEIGHTS, _IN_VECTORS) if is_large else (heights, FLOAT_ARITHMETIC)

@@ -45,6 +45,10 @@ GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_en
 
 GATES = DATA[8:11]  # a GRU's: the end of its loop, its reset gate and its forget gate
 
+# For a sum or a product of two vectors. The first four arrive as arguments.
+COMBINING = {"left": "r0", "right": "r1", "output": "r2", "multipliers": "r3"}
+COMBINING |= {"left_shift": "r10", "right_shift": "r11", "magnitude": "r12", "turns": "lr"}
+
 # For the list of a sparse layer's columns. The first four arrive as arguments.
 LISTING_POOL = DATA[3:7]
 LISTING = {"column": "r0", "source": "r1", "back": "r2", "side": "r3", "entry": "r4"}

@@ -35,12 +35,69 @@ class Scale(NamedTuple):
         high = 1.001 * reach / unit
         return cls(np.full(len(reach), unit), -high, high, high / 2, shifted=False)
 
+    @property
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.unit, self.low, self.high, self.usual
+
+    def repeats(self, channels: int) -> bool:
+        """Whether it is the same for each pixel of so many channels."""
+        size = math.lcm(channels, len(self.unit))
+        return all(
+            (np.resize(part, (size // channels, channels)) == np.resize(part, channels)).all()
+            for part in self.arrays
+        )
+
+    def part(self, start: int, size: int) -> Scale:
+        unit, low, high, usual = (array[start : start + size] for array in self.arrays)
+        return self._replace(unit=unit, low=low, high=high, usual=usual)
+
     def repeated(self, size: int) -> Scale:
         """For more or fewer pixels of an image, whose channels each have one unit."""
-        unit, low, high, usual = (
-            np.resize(part, size) for part in (self.unit, self.low, self.high, self.usual)
-        )
+        unit, low, high, usual = (np.resize(part, size) for part in self.arrays)
         return self._replace(unit=unit, low=low, high=high, usual=usual)
+
+
+def joined(parts: list[Scale], coarser: list[int], shifted: bool) -> Scale:
+    """End to end, with each part's unit made 2^coarser times larger."""
+    unit, low, high, usual = map(np.concatenate, zip(*(part.arrays for part in parts), strict=True))
+    factor = 2.0 ** np.repeat(coarser, [len(part.unit) for part in parts])
+    return Scale(unit * factor, low, high, usual, shifted)
+
+
+def levelling(reader: Layer, parts: list[Scale]) -> list[int]:
+    """The bits by which to coarsen each part of a join, so that their integers weigh alike."""
+    ends = np.cumsum([len(part.unit) for part in parts])
+    each = np.split(strengths(reader, reader.input_size), ends[:-1])
+    weights = [float((strength * part.unit).mean()) for strength, part in zip(each, parts, strict=True)]
+    return [min(round(math.log2(max(weights) / weight)), 64) if weight > 0 else 0 for weight in weights]
+
+
+def of_sum(left: Scale, right: Scale) -> Scale:
+    """Or of a difference."""
+    reach = _reach(left) * left.unit + _reach(right) * right.unit
+    unit = unit_of_terms(reach, np.maximum(left.unit, right.unit))
+    high, usual = (
+        counted(reach, unit) + WORDS.margin,
+        np.hypot(left.usual * left.unit, right.usual * right.unit),
+    )
+    return Scale(unit, -high, high, counted(usual, unit), left.shifted or right.shifted, loose=True)
+
+
+def of_product(left: Scale, right: Scale) -> Scale:
+    high, usual = _reach(left) * _reach(right) / 2**32 + 1, left.usual * right.usual / 2**32
+    return Scale(
+        left.unit * right.unit * 2**32, -high, high, usual, left.shifted or right.shifted, loose=True
+    )
+
+
+def unit_of_terms(reach: Floats, largest_factor: Floats) -> Floats:
+    """The finest in which a sum fits 32 bits, and so does each multiplier, counted in 2^-32."""
+    unit: Floats = np.maximum(reach, largest_factor * 2**32) / (FULL - WORDS.margin)
+    return unit
+
+
+def _reach(scale: Scale) -> Floats:
+    return np.maximum(-scale.low, scale.high)
 
 
 def input_weights(layer: Layer) -> Floats:
@@ -124,6 +181,12 @@ def strengths(layer: Layer, channels: int) -> Floats:
     """The largest weight on each channel of a matrix's input, which for a plain vector is on each value."""
     largest: Floats = np.abs(input_weights(layer)).reshape(-1, channels).max(axis=0)
     return largest
+
+
+def balance(strength: Floats) -> Floats:
+    """For each input, the power of two that evens out its weights. It is 0 for one that nothing reads."""
+    exponent = np.frexp(strength)[1] - np.frexp(strength.max())[1]
+    return np.where((strength > 0) & (exponent > -100), 2.0**exponent, 0)
 
 
 def by_importance(unit: Floats, following: Layer) -> Floats:

@@ -26,6 +26,7 @@ _SHORT_ROWS = 1200
 _VALUES_AT_ONCE = 400_000  # in one layer; it bounds the memory
 # Where the error may be near the tolerance, so that rare inputs decide.
 _SAMPLED_STEPS, _SAMPLED_SEQUENCES = 500, 24
+_RECURRENT_SEQUENCES = 48  # most of these drift, and so try fewer distinct inputs
 # Of a narrow default. The rest is for inputs that were not tried, and a large network is tried on fewer.
 _WHOLE_SAMPLES_SHARE, _SHORT_SAMPLES_SHARE = 0.75, 0.6
 
@@ -73,7 +74,8 @@ def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Compar
     extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
     if allowed != FOR_FLOAT32:
         speed = _NARROW_SPEED if program.weight_bits < 32 else 1
-        samples = _samples(policy, speed * rows, _SAMPLED_SEQUENCES)
+        most = _RECURRENT_SEQUENCES if policy.recurrent else _SAMPLED_SEQUENCES
+        samples = _samples(policy, speed * rows, most)
     else:
         samples = [*_example_start(policy, rows, _CHECKED_STEPS), extreme[:, :USUAL_SEQUENCES]]
     if usual_range(policy).is_from_weights:  # only inferred, so the plain range counts too

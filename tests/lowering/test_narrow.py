@@ -1,7 +1,7 @@
 """The int16 and int8 programs, run in NumPy, against the float64 reference."""
 
 from dataclasses import replace
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,14 +13,16 @@ import codegen
 from codegen import CodegenError
 from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
-from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.elementwise import FixedMap
+from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow, Quantise
+from codegen.lowering.lstm import FixedCells
 from codegen.lowering.planner import assemble
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.rounding import cancelling
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
-from codegen.model import GRU, Dense, Example, Policy, Rescale, Sequential, Standardize
+from codegen.model import GRU, LSTM, Dense, Example, Policy, Rescale, Sequential, Standardize
 from codegen.persist_code.c import c_files
 from tests.support.builds import CORE, HOST, failures, running, sources
 from tests.support.policies import ROOT, Seeded, policies, raptor
@@ -88,14 +90,16 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
         )
         weights = product.as_read(weights)
         low, high = narrow.scaled(np.array([low, high]))
-        assert -low < 2**15 > high
+        assert -low.min() < 2**15 > high.max()
         ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
         return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
 
-    program = assemble(flattened(policy), partial(lower_fixed, product=product), TUNINGS[0])
+    program = assemble(flattened(policy), FixedKernels(product=product), TUNINGS[0])
     assume(program.matrices)
     source, narrow, checked = None, None, 0
-    for op in program.ops:
+    hidden = (leaf.initial_hidden_state for leaf, _ in policy.network.leaves() if isinstance(leaf, LSTM))
+    for op, following in pairwise([*program.ops, None]):
+        source = op if isinstance(op, FixedCells | FixedMap) else source
         if isinstance(op, Quantise):
             source, narrow = op, op.narrow
         narrow = op if isinstance(op, Narrow) else narrow
@@ -104,9 +108,16 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
         high = 2**31 - 1
         if isinstance(source, FixedGru):
             high = max(np.abs(source.initial).max(), 2**29 * 1.001 / 2**source.excess)
-        elif isinstance(source, FixedDense) and source.curve and source.curve.odd:
+        elif isinstance(source, FixedCells):
+            high = 2**29 * 1.002
+        elif isinstance(source, FixedDense | FixedMap) and source.curve and source.curve.odd:
             high = np.abs(source.curve(np.arange(0, 2**20, 7), np.array(20))).max()
         span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
+        if isinstance(following, FixedCells) and source.size < op.inputs:  # the hidden state is joined to it
+            held, sizes = 2**29 * 1.002 * max(1, np.abs(next(hidden)).max()), [source.size, following.size]
+            span = np.repeat([span[0], -int(held)], sizes), np.repeat([span[1], int(held)], sizes)
+        elif isinstance(following, FixedCells):
+            next(hidden)
         if isinstance(op, FixedDense):
             total = reach(narrow, op.weights, *span) + np.abs(op.biases)
         else:
@@ -129,9 +140,9 @@ def test_the_worst_input_for_each_row_is_only_rounded(precision, allowed, activa
 
 
 def test_a_tighter_tolerance_takes_slower_kernels_then_wider_layers_and_then_refuses():
-    usual, tight, tighter = (lower(raptor(), CORE, "int16", error) for error in (None, 6e-4, 1e-4))
+    usual, tight, tighter = (lower(raptor(), CORE, "int16", error) for error in (None, 7e-4, 1e-4))
     assert set(usual.program.products.values()) == {PAIRS} and LONG_PAIRS in tight.program.products.values()
-    assert tight.error <= 6e-4 < usual.error and not tight.program.wider_layers
+    assert tight.error <= 7e-4 < usual.error and not tight.program.wider_layers
     assert tighter.error <= 1e-4 and tighter.program.wider_layers["layer_1"] == 32
     with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-06 is allowed.*tolerance"):
         lower(raptor(), CORE, "int16", 1e-6)
@@ -151,7 +162,7 @@ def test_layers_of_one_shape_can_differ_in_their_products(products, middle):
     first, second, last = seeded.chain(6, (6, "TANH"), (6, middle.replace("GRU", "RELU")), (6, "TANH")).layers
     policy = Policy(Sequential([first, seeded.gru(6, 6) if middle == "GRU" else second, last]))
     closer = {f"layer_{index}": product for index, product in enumerate(products)}
-    program = assemble(flattened(policy), partial(lower_fixed, closer=closer), TUNINGS[0])
+    program = assemble(flattened(policy), FixedKernels(closer=closer), TUNINGS[0])
     assert program.products == closer
     observations = seeded.values(4, 2, 6).astype(np.float32)
     with running(policy, files=c_files(policy, program, "policy")) as core:

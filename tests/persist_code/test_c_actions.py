@@ -1,6 +1,6 @@
 """The generated C is compiled, run, and compared."""
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from hypothesis import given, settings
 
 import codegen
 from codegen.lowering import lower
-from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.planner import assemble
-from codegen.lowering.real import CORE_HEIGHTS, lower_real
+from codegen.lowering.real import RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import Dense, Policy, Sequential, Standardize
@@ -47,7 +47,7 @@ SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 def both_families(tuning=TUNINGS[0], make=with_every_layer):
     """Headers for one policy with every integer kernel, and with every float kernel."""
     policy, headers = make(), []
-    for family in (lower_fixed, partial(lower_real, heights=CORE_HEIGHTS)):
+    for family in (FixedKernels(), RealKernels()):
         program = assemble(flattened(policy), family, tuning)
         headers.append((policy, c_files(policy, program, "policy")))
     return headers

@@ -1,7 +1,6 @@
 """Every precision on every core: the compiled code, tuned and plain, against its NumPy twin."""
 
 import re
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codegen.lowering import lower
-from codegen.lowering.fixed import lower_fixed
+from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.planner import assemble
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.steps import flattened
@@ -45,7 +44,7 @@ SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("z
 
 
 def built_with(policy, product, tuning):
-    program = assemble(flattened(policy), partial(lower_fixed, product=product), tuning)
+    program = assemble(flattened(policy), FixedKernels(product=product), tuning)
     return program, c_files(policy, program, "policy")
 
 
