@@ -1,10 +1,12 @@
 """The Betaflight mode, flown through that firmware's units, frames and motor order."""
 
 import ctypes
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import codegen
 from codegen.model.airframe import CRAZYFLIE
@@ -57,6 +59,7 @@ class Betaflight:
             memory(code, name, ctypes.c_float, count)
             for name, count in (("inputs", 27), ("estimate", 6), ("gyro", 3), ("motor", 4), ("pidData", 6))
         )
+        self.accelerometer = memory(code, "acc", ctypes.c_float, 3)
         self.debug = memory(code, "debug", ctypes.c_int16, 8)
         self.loop_us = ctypes.c_uint32.in_dll(code, "targetPidLooptime").value = loop_us
         self.set(armed=1, selected=1, modes=ANGLE, mixer=3, hover_throttle=1050 + 950 * HOVER)
@@ -77,14 +80,24 @@ class Betaflight:
         for _ in range(times):
             self.code.tick()
 
-    def fly(self, simulator, seconds, **inputs):
+    def fly(self, simulator, seconds, late=0, **inputs):
+        """The estimate of the velocity is `late` by so many seconds."""
         self.set(**inputs)
+        velocities = deque([simulator.vehicle[3:6]], maxlen=1 + round(late * simulator.hz))
         zero, span = (1000, 1000) if self.inputs[INPUTS.split().index("analog")] else (48, 1999)
         for _ in range(int(simulator.hz * seconds)):
             if simulator.lost:
                 break
-            self.tick(simulator.vehicle, times=1_000_000 // simulator.hz // self.loop_us)
+            state = simulator.vehicle
+            state[3:6] = velocities[0]
+            self.tick(state, times=1_000_000 // simulator.hz // self.loop_us)
             simulator.step(((self.motors[[1, 0, 2, 3]] - zero) / span).clip(0))
+            state = simulator.vehicle
+            felt = (state[3:6] - velocities[-1]) * simulator.hz / 9.81 + [0, 0, 1]
+            self.accelerometer[:] = 2048 * Rotation.from_quat(state[6:10], scalar_first=True).inv().apply(
+                felt
+            )
+            velocities.append(state[3:6])
 
 
 def takes_off_and_follows_the_sticks(betaflight):
@@ -127,6 +140,16 @@ def test_a_flipped_sign_or_a_swapped_motor_fails_that_flight(firmware, change):
 )
 def test_so_does_a_rate_that_is_flipped_or_levelled_away(rate_firmware, change):
     assert not takes_off_and_follows_the_sticks(Betaflight(rate_firmware, change))
+
+
+@pytest.mark.parametrize(
+    ("change", "is_calm"), [(("", ""), True), (("vehicle->velocity[axis] = velocity[axis];", ""), False)]
+)
+def test_the_accelerometer_makes_up_for_a_late_velocity(firmware, change, is_calm):
+    betaflight = Betaflight(firmware, change, throttle=HOVER)
+    simulator = Simulator(125).placed(position=(0, 0, 5), velocity=(0.5, -0.5, 0), orientation=turned((0, 0, 1), 1))
+    betaflight.fly(simulator, 5, late=0.25)
+    assert (betaflight.active and np.linalg.norm(simulator.vehicle[3:6]) < 0.05) == is_calm
 
 
 @pytest.mark.parametrize(

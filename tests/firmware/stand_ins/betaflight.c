@@ -3,6 +3,7 @@
 
 struct inputs inputs;
 struct gyro gyro;
+struct acc acc = {{{0, 0, 2048}}, {1.0f / 2048}};
 struct pid pidData[3];
 positionEstimate3d_t estimate;
 float rcCommand[4], motor[8];

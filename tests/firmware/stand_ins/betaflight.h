@@ -22,6 +22,7 @@ typedef struct { float w, x, y, z; } quaternion_t;
 typedef struct { struct { float x, y, z; } position, velocity; bool isValidXY, isValidZ; } positionEstimate3d_t;
 
 extern struct gyro { float gyroADCf[3]; } gyro;
+extern struct acc { struct { float v[3]; } accADC; struct { float acc_1G_rec; } dev; } acc;
 extern struct pid { float I, Sum; } pidData[3];
 extern float rcCommand[4], motor[8];
 extern uint32_t targetPidLooptime;
