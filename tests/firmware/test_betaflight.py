@@ -147,7 +147,9 @@ def test_so_does_a_rate_that_is_flipped_or_levelled_away(rate_firmware, change):
 )
 def test_the_accelerometer_makes_up_for_a_late_velocity(firmware, change, is_calm):
     betaflight = Betaflight(firmware, change, throttle=HOVER)
-    simulator = Simulator(125).placed(position=(0, 0, 5), velocity=(0.5, -0.5, 0), orientation=turned((0, 0, 1), 1))
+    simulator = Simulator(125).placed(
+        position=(0, 0, 5), velocity=(0.5, -0.5, 0), orientation=turned((0, 0, 1), 1)
+    )
     betaflight.fly(simulator, 5, late=0.25)
     assert (betaflight.active and np.linalg.norm(simulator.vehicle[3:6]) < 0.05) == is_calm
 
