@@ -15,6 +15,7 @@ from codegen.lowering.program import Program
 from codegen.lowering.real import VECTOR_HEIGHTS, RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
+from codegen.lowering.tiny import tiny_layers
 from codegen.lowering.tolerances import Tolerances, check, tolerances
 from codegen.lowering.widening import INT8, INT8_IN_ASSEMBLY, INT16, Ladder, climb
 from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
@@ -41,6 +42,7 @@ class _Attempt(NamedTuple):
 _LEAN_WORDS = _Attempt(FixedKernels(noise=1e-6), share=0.25)
 _WORDS = _Attempt(FixedKernels())
 _CORE_FLOATS = _Attempt(RealKernels())
+_TINY_FLOATS = _Attempt(RealKernels(joins_tiny_layers=True))
 _VECTOR_FLOATS = _Attempt(RealKernels(VECTOR_HEIGHTS))
 
 
@@ -105,7 +107,7 @@ def _for_float32(family: Family, flat: Graph) -> list[_Attempt]:
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
     if family.has_assembly and _floats_are_faster(flat):
-        return [_CORE_FLOATS, _WORDS]
+        return [_TINY_FLOATS, _WORDS]
     return [_LEAN_WORDS, _WORDS, _CORE_FLOATS._replace(is_fallback=True)]
 
 
@@ -116,7 +118,7 @@ def _floats_are_faster(flat: Graph) -> bool:
     straight = (Activation.RELU, Activation.IDENTITY)
     plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
     saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * layers[0].input_size - 20
-    return len(plain) == len(matrices) and saved < 0
+    return len(plain) == len(matrices) and (saved < 0 or tiny_layers("", plain) is not None)
 
 
 def _within_flash(

@@ -27,6 +27,7 @@ class Op(ABC):
     writes: ClassVar[Kind | None] = None  # the kind of scratch that it fills; None works in place
     has_assembly: ClassVar[bool] = True
     gives_finite: ClassVar[bool] = False  # if so, and it comes last, it writes the action itself
+    guards_input: ClassVar[bool] = False  # whether a NaN or an infinity that it reads ends the step
     is_sparse: ClassVar[bool] = False  # if so, it also reads what the call before it read
     gives_memory: ClassVar[bool] = False  # whether its result is its next memory
 
@@ -151,6 +152,7 @@ class Guard(Sweep):
     """Finds the largest exponent, and ends the step at a NaN or an infinity."""
 
     template, group, bytes_each, pool = "peak", 2, 6, ("r2", "r3")
+    guards_input = True
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -57,14 +57,14 @@ def _unguarded(body: list[Call | Loop], size: int) -> range:
             if isinstance(part, Loop):
                 for turn in range(part.turns):
                     follow(part.body, turns | {part.variable: turn})
-            elif type(part.op) in (Guard, Copy, Affine):
+            elif part.op.guards_input or type(part.op) in (Copy, Affine):
                 source, target = part.sources[0], part.target
-                for index in range(part.op.size):
+                for index in range(part.op.source_sizes[0]):
                     origin = origins.get((source.array, source.start(turns) + index), -1)
-                    if target:
-                        origins[target.array, target.start(turns) + index] = origin
-                    else:
+                    if part.op.guards_input:
                         unseen.discard(origin)
+                    elif target:
+                        origins[target.array, target.start(turns) + index] = origin
 
     follow(body, {})
     return range(min(unseen, default=0), max(unseen, default=-1) + 1)

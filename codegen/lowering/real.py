@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, Repeat, Words, ac
 from codegen.lowering.paths import Calls, Path
 from codegen.lowering.schedules import FLOAT_ARITHMETIC
 from codegen.lowering.tiling import Tiling, Tuning, plan_tiling, tiled
+from codegen.lowering.tiny import tiny_layers
 from codegen.lowering.windows import on_each_window
 from codegen.model import GRU, Activate, Activation, Convolution, Dense
 from codegen.model.arrays import Floats
@@ -129,10 +131,20 @@ class RealGru(Op):
 @dataclass(frozen=True)
 class RealKernels:
     heights: tuple[int, ...] = CORE_HEIGHTS
+    joins_tiny_layers: bool = False
     has_integers = False
 
     def calls(self, path: Path, tuning: Tuning) -> Calls:
-        return Calls((), _lowered(path.steps, tuning, self.heights))
+        ops: list[Op | Repeat] = []
+        for _, group in groupby(path.steps, lambda step: isinstance(step.layer, Dense)):
+            steps = list(group)
+            tiny = (
+                tiny_layers(steps[0].label, [step.layer for step in steps])
+                if self.joins_tiny_layers
+                else None
+            )
+            ops += [tiny] if tiny else _lowered(steps, tuning, self.heights)
+        return Calls((), ops)
 
 
 def _lowered(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op | Repeat]:
