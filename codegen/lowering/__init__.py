@@ -16,7 +16,7 @@ from codegen.lowering.real import VECTOR_HEIGHTS, RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tiny import tiny_layers
-from codegen.lowering.tolerances import Tolerances, check, tolerances
+from codegen.lowering.tolerances import Checker, Tolerances, tolerances
 from codegen.lowering.widening import INT8, INT8_IN_ASSEMBLY, INT16, Ladder, climb
 from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
 from codegen.model.accuracy import Comparison
@@ -41,6 +41,7 @@ class _Attempt(NamedTuple):
 
 _LEAN_WORDS = _Attempt(FixedKernels(noise=1e-6), share=0.25)
 _WORDS = _Attempt(FixedKernels())
+_WORDS_AND_FLOATS = _Attempt(FixedKernels(floats_between=True))
 _CORE_FLOATS = _Attempt(RealKernels())
 _TINY_FLOATS = _Attempt(RealKernels(joins_tiny_layers=True))
 _VECTOR_FLOATS = _Attempt(RealKernels(VECTOR_HEIGHTS))
@@ -66,7 +67,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
 
     def judge(program: Program, is_fallback: bool = False) -> float:
         """The error, as a share of what is allowed."""
-        usual, extreme = check(policy, program, allowed)
+        usual, extreme = checker.check(program)
         checks.append((usual, extreme))
         if not (usual.passed and extreme.passed):
             return max(usual.error / usual.allowed, extreme.error / extreme.allowed)
@@ -79,6 +80,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         return _within_flash(policy, flat, kernels, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
 
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
+        checker = Checker(policy, allowed, is_narrow=precision != Precision.FLOAT32)
         if precision == Precision.FLOAT32:
             for attempt in _for_float32(family, flat):
                 program = _within_flash(policy, flat, attempt.kernels, family)
@@ -108,7 +110,7 @@ def _for_float32(family: Family, flat: Graph) -> list[_Attempt]:
         return [_VECTOR_FLOATS]
     if family.has_assembly and _floats_are_faster(flat):
         return [_TINY_FLOATS, _WORDS]
-    return [_LEAN_WORDS, _WORDS, _CORE_FLOATS._replace(is_fallback=True)]
+    return [_LEAN_WORDS, _WORDS, _WORDS_AND_FLOATS, _CORE_FLOATS._replace(is_fallback=True)]
 
 
 def _floats_are_faster(flat: Graph) -> bool:

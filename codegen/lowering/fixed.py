@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from codegen.lowering import scales
-from codegen.lowering.elementwise import FixedCombine, Operand, Shift, ShiftRight
+from codegen.lowering.elementwise import Operand, Shift
 from codegen.lowering.fixed_ops import Dequantise, Quantise
 from codegen.lowering.floats import lower_on_floats
+from codegen.lowering.joins import aligned, combined
 from codegen.lowering.lstm import Cells, FixedCells, hidden_scale
 from codegen.lowering.matrices import IntegerCalls
 from codegen.lowering.normalisers import layer_norm, standardising
@@ -48,6 +49,7 @@ class FixedKernels:
     noise: float = 0
     product: Product = WORDS
     closer: Mapping[str, Product] = field(default_factory=dict)
+    floats_between: bool = False  # for sums, products and the like; a float keeps its bits beside a huge one
     has_integers = True
 
     def calls(self, path: Path, tuning: Tuning) -> Calls:
@@ -71,6 +73,10 @@ def _share(reader: Reader, size: int) -> Dense | None:
 def _plain_reader(size: int) -> Dense:
     """Stands in where no matrix reads a block. It makes a full one about 2."""
     return Dense(np.full((1, size), 1 / size), np.zeros(1))
+
+
+def _is_sigmoid(layer: Layer) -> bool:
+    return isinstance(layer, Activate) and layer.activation is Activation.SIGMOID
 
 
 def _scaling(factors: Floats) -> Rescale:
@@ -118,30 +124,52 @@ class _Lowering(IntegerCalls):
             self.ops.append(
                 FixedCells(label=label, size=layer.output_size, initial=layer.initial, curve=curve)
             )
-        elif isinstance(layer, LayerNorm) and self.tuning.family.lacks_fpu:
+        elif self._is_integer_norm(layer):
+            assert isinstance(layer, LayerNorm)
             scale = scale or self._to_integers(label, size, None, size)
             op, self.scale = layer_norm(label, layer, scale.repeated(size), self.tuning)
             self.ops.append(op)
             return [Step(label, Rescale(layer.scale, layer.offset)), *rest]
         elif isinstance(layer, Rescale | Activate) and scale and self._wants_integers([step, *rest]):
-            rescale, activate = (
-                (layer, None) if isinstance(layer, Rescale) else (_scaling(np.ones(size)), layer)
-            )
-            if not activate and rest and isinstance(following := rest[0].layer, Activate):
-                activate, rest = following, rest[1:]
-            self.scale = self.map(label, rescale, activate, scale, self._following(size, layer, rest))
+            return self._map(step, rest, scale)
         else:
             self._to_floats(size)
             self.waiting.append(step)
         return rest
 
+    def _map(self, step: Step, rest: list[Step], scale: Scale) -> list[Step]:
+        """One call takes a scale, an activation, or both."""
+        label, layer = step
+        size = layer.input_size
+        if _is_sigmoid(layer):
+            half = np.full(size, 0.5)
+            layers = _scaling(half), Activate(size, Activation.TANH), Rescale(half, half)
+            return [*(Step(label, each) for each in layers), *rest]
+        activate = layer if isinstance(layer, Activate) else Activate(size, Activation.IDENTITY)
+        rescale = layer if isinstance(layer, Rescale) else _scaling(np.ones(size))
+        if (
+            rescale is layer
+            and rest
+            and isinstance(later := rest[0].layer, Activate)
+            and not _is_sigmoid(later)
+        ):
+            activate, rest = later, rest[1:]
+        self.scale = self.map(label, rescale, activate, scale, self._following(size, layer, rest))
+        return rest
+
+    def _is_integer_norm(self, layer: Layer) -> bool:
+        return (
+            isinstance(layer, LayerNorm) and self.tuning.family.lacks_fpu and not self.kernels.floats_between
+        )
+
     def _wants_integers(self, steps: Sequence[Step]) -> bool:
         """Whether they lead to something that gains from integers, through nothing that needs floats."""
+        if self.kernels.floats_between:
+            return not steps and any(isinstance(layer, Cells) for layer, _ in self.readers)
         for _, layer in steps:
-            if _matrix(layer) or (isinstance(layer, LayerNorm) and self.tuning.family.lacks_fpu):
+            if _matrix(layer) or self._is_integer_norm(layer):
                 return True
-            has_table = isinstance(layer, Activate) and layer.activation is not Activation.SIGMOID
-            if not (has_table or isinstance(layer, Rescale | Combine)):
+            if not isinstance(layer, Rescale | Activate | Combine):
                 return False
         return any(_matrix(layer) or isinstance(layer, Combine | Cells) for layer, _ in self.readers)
 
@@ -162,9 +190,8 @@ class _Lowering(IntegerCalls):
         if not self._wants_integers([]):
             self._to_floats(size)
         elif self.tuning.family.lacks_fpu and all(isinstance(layer, Dense | GRU) for layer in layers):
-            self.scale = self.scale or self._standardised(
-                size, shares[0] if len(shares) == len(layers) == 1 else None
-            )
+            only = shares[0] if len(shares) == len(layers) == 1 else None
+            self.scale = self.scale or self._standardised(size, only)
         self._flush()
         if not self.scale:
             return
@@ -173,12 +200,15 @@ class _Lowering(IntegerCalls):
             self.scale = self.normalise(shares[0] if shares else _plain_reader(size), self.scale, size)
         self.scale = self.scale._replace(loose=False)
         if self.scale.shifted:
-            self.ops.append(Shift(label=label, size=size, variable=variable, operands=(Operand("shift"),)))
+            self._keep_shift(label, size, variable)
 
     def _resume(self, label: str, source: Source) -> None:
         self.scale = source.scale
         if source.shift != NO_SHIFT:
             self.ops.append(Shift(label=label, size=source.size, operands=(Operand(source.shift),)))
+
+    def _keep_shift(self, label: str, size: int, variable: str) -> None:
+        self.ops.append(Shift(label=label, size=size, variable=variable, operands=(Operand("shift"),)))
 
     def _join(self, path: Path) -> bool:
         """Brings the sources to one kind of number. It says whether that took the first step too."""
@@ -186,76 +216,26 @@ class _Lowering(IntegerCalls):
         combines = isinstance(layer, Combine) and sizes == [layer.size] * 2
         on_integers = isinstance(layer, Dense | GRU) or (combines and self._wants_integers(path.steps))
         on_integers &= any(source.scale for source in path.sources)
-        sources = []
-        for index, source in enumerate(path.sources):
+        sources = list(path.sources)
+        for index, (size, scale, _) in enumerate(path.sources):
             part = _Lowering(self.kernels, self.tuning, [])
             if not on_integers:
-                part._resume(label, source)
-                part._to_floats(source.size)
-            elif not source.scale:
-                share = _share(Reader(layer, sum(sizes[:index])), source.size)
-                scale, variable = (
-                    part._to_integers(label, source.size, share, source.size),
-                    f"{path.shift}_{index}",
-                )
-                part.ops.append(
-                    Shift(label=label, size=source.size, variable=variable, operands=(Operand("shift"),))
-                )
-                source = Source(source.size, scale, variable)
+                part._resume(label, sources[index])
+                part._to_floats(size)
+            elif not scale:
+                scale = part._to_integers(label, size, _share(Reader(layer, sum(sizes[:index])), size), size)
+                sources[index] = Source(size, scale, f"{path.shift}_{index}")
+                part._keep_shift(label, size, sources[index].shift)
             self.before += [(index, op) for op in part.ops]
-            sources.append(source)
-        if on_integers and isinstance(layer, Combine):
-            self._combine(label, layer, sources)
-        elif on_integers:
-            self._align(label, layer, sources)
-        return on_integers and combines
-
-    def _share_shift(
-        self, label: str, sources: list[Source], operands: list[Operand], adds: bool = False
-    ) -> bool:
-        """It says whether the result has a shift."""
-        shifted = tuple(operand for operand in operands if operand.shift != NO_SHIFT)
-        if shifted:
-            self.before.append((0, Shift(label=label, size=sources[0].size, operands=shifted, adds=adds)))
-        return bool(shifted)
-
-    def _align(self, label: str, layer: Layer, sources: list[Source]) -> None:
-        parts = [source.scale for source in sources if source.scale]
-        coarser = scales.levelling(layer, parts)
-        operands = [Operand(source.shift, bits) for source, bits in zip(sources, coarser, strict=True)]
-        shifted = self._share_shift(label, sources, operands)
-        for index, (source, operand) in enumerate(zip(sources, operands, strict=True)):
-            others = (other for other in operands if other is not operand)
-            if operand.coarser or any(other.shift != NO_SHIFT for other in others):
-                op = ShiftRight(
-                    label=label, size=source.size, tuning=self.tuning, shifted=shifted, operand=operand
-                )
-                self.before.append((index, op))
-        self.scale = scales.joined(parts, coarser, shifted)
-
-    def _combine(self, label: str, layer: Combine, sources: list[Source]) -> None:
-        left, right = (source.scale for source in sources if source.scale)
-        is_product, sides = layer.operation == "product", tuple(source.shift for source in sources)
-        shifted = self._share_shift(label, sources, [Operand(side) for side in sides], adds=is_product)
-        self.scale, multipliers = (
-            scales.of_product(left, right) if is_product else scales.of_sum(left, right),
-            None,
-        )
-        if not is_product:
-            units = np.column_stack(
-                [left.unit, -right.unit if layer.operation == "difference" else right.unit]
-            )
-            multipliers = scales.integers(units * 2**32, self.scale.unit[:, None])
-        self.ops.append(
-            FixedCombine(
-                label=label,
-                size=layer.size,
-                tuning=self.tuning,
-                multipliers=multipliers,
-                sides=sides,
-                shifted=shifted,
-            )
-        )
+        if not on_integers:
+            return False
+        if isinstance(layer, Combine):
+            before, ops, self.scale = combined(label, layer, sources, self.tuning)
+        else:
+            before, ops, self.scale = aligned(label, layer, sources, self.tuning)
+        self.before += before
+        self.ops += ops
+        return combines
 
     def _flush(self) -> None:
         self.ops += [op for step in self.waiting for op in lower_on_floats(step, self.tuning)]
@@ -271,19 +251,21 @@ class _Lowering(IntegerCalls):
 
     def _to_integers(self, label: str, size: int, reader: Layer | None, channels: int) -> Scale:
         """Scales each float by its largest weight, or millimetres would take all the bits from radians."""
-        if channels == size and self.tuning.family.lacks_fpu and (scale := self._standardised(size, reader)):
-            return scale
         reader, unit = reader or _plain_reader(size), np.ones(channels)
         strength = scales.strengths(reader, channels)
-        is_free = bool(self.waiting) and isinstance(self.waiting[-1].layer, Rescale)
-        if is_free or strength.max() > self.kernels.product.imbalance * strength.min():
+        is_uneven = strength.max() > self.kernels.product.imbalance * strength.min()
+        if channels == size and self.tuning.family.lacks_fpu:
+            if is_uneven and not self.waiting:
+                self.waiting.append(Step(label, _scaling(np.ones(size))))
+            if scale := self._standardised(size, reader):
+                return scale
+        if is_uneven or (self.waiting and isinstance(self.waiting[-1].layer, Rescale)):
             factors = scales.balance(strength)
             unit = scales.counted(unit, factors)
             self.waiting = fused([*self.waiting, Step(label, _scaling(np.resize(factors, size)))])
         self._flush()
-        floor = int(
-            np.clip(126 + scales.floor_bits(reader, np.resize(unit, reader.input_size) / FULL), 31, 254)
-        )
+        bits = scales.floor_bits(reader, np.resize(unit, reader.input_size) / FULL)
+        floor = int(np.clip(126 + bits, 31, 254))
         self.ops.append(Guard(label=label, size=size, tuning=self.tuning))
         self.ops.append(Quantise(label=label, size=size, tuning=self.tuning, floor=floor))
         return Scale.full(unit * 2.0 ** (floor - 157), signed=True)

@@ -47,10 +47,10 @@ class IntegerCalls:
         return self._dense(label, matrix, scale, following, window)
 
     def map(
-        self, label: str, rescale: Rescale, activate: Activate | None, scale: Scale, following: Layer | None
+        self, label: str, rescale: Rescale, activate: Activate, scale: Scale, following: Layer | None
     ) -> Scale:
         size = rescale.input_size
-        scale, activate = scale.repeated(size), activate or Activate(size, Activation.IDENTITY)
+        scale = scale.repeated(size)
         factor, offset = rescale.scale * scale.unit, rescale.offset.astype(np.float64)
         ends = factor * scale.low, factor * scale.high
         low, high = np.minimum(*ends) + np.minimum(offset, 0), np.maximum(*ends) + np.maximum(offset, 0)

@@ -68,23 +68,29 @@ def _action_sizes(policy: Policy) -> tuple[float, ...]:
         return tuple(np.nan_to_num(largest * scale).tolist())
 
 
-def check(policy: Policy, program: Program, allowed: Tolerances) -> tuple[Comparison, Comparison]:
-    """On usual and on extreme inputs. Runs as much of the example, and of the probes, as takes a moment."""
-    rows = _affordable_rows(policy)
-    extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
-    if allowed != FOR_FLOAT32:
-        speed = _NARROW_SPEED if program.weight_bits < 32 else 1
-        most = _RECURRENT_SEQUENCES if policy.recurrent else _SAMPLED_SEQUENCES
-        samples = _samples(policy, speed * rows, most)
-    else:
-        samples = [*_example_start(policy, rows, _CHECKED_STEPS), extreme[:, :USUAL_SEQUENCES]]
-    if usual_range(policy).is_from_weights:  # only inferred, so the plain range counts too
-        samples.append(np.random.default_rng(0).standard_normal(samples[0].shape, np.float32))
-    if policy.observations is not None:
-        samples.append(policy.observations.astype(np.float32))
-    usual = [compare(policy.network, x, program.run(x), policy.run(x), 1, allowed.sampled) for x in samples]
-    worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
-    return worst, compare_on_probes(policy, extreme, program.run(extreme), allowed.extreme)
+class Checker:
+    """Runs as much of the example, and of the probes, as takes a moment. Every program gets the same ones."""
+
+    def __init__(self, policy: Policy, allowed: Tolerances, is_narrow: bool) -> None:
+        self.policy, self.allowed, rows = policy, allowed, _affordable_rows(policy)
+        self.extreme = probes(policy, steps=int(np.clip(rows // 10, 2, 16)))
+        if allowed != FOR_FLOAT32:
+            most = _RECURRENT_SEQUENCES if policy.recurrent else _SAMPLED_SEQUENCES
+            samples = _samples(policy, rows * (_NARROW_SPEED if is_narrow else 1), most)
+        else:
+            samples = [*_example_start(policy, rows, _CHECKED_STEPS), self.extreme[:, :USUAL_SEQUENCES]]
+        if usual_range(policy).is_from_weights:  # only inferred, so the plain range counts too
+            samples.append(np.random.default_rng(0).standard_normal(samples[0].shape, np.float32))
+        if policy.observations is not None:
+            samples.append(policy.observations.astype(np.float32))
+        self.usual = [(x, policy.run(x)) for x in samples]
+
+    def check(self, program: Program) -> tuple[Comparison, Comparison]:
+        """On usual and on extreme inputs."""
+        policy, allowed = self.policy, self.allowed
+        usual = [compare(policy.network, x, program.run(x), y, 1, allowed.sampled) for x, y in self.usual]
+        worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
+        return worst, compare_on_probes(policy, self.extreme, program.run(self.extreme), allowed.extreme)
 
 
 def short_sample(policy: Policy) -> list[Floats]:

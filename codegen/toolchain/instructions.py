@@ -124,7 +124,7 @@ def decode_thumb(code: bytes, address: int) -> Instruction:
     else:
         results = 2 if moves_pair or kind in (Kind.LONG_MULTIPLY, Kind.LONG_MULTIPLY_ADD) else 1
     writes, operands = registers[:results], registers[results:]
-    addends = [operands.pop()] if kind is Kind.MULTIPLY_ADD else writes * (kind in _ACCUMULATING)
+    addends = [operands.pop()] if kind is Kind.MULTIPLY_ADD else writes if kind in _ACCUMULATING else []
     if raw.size == 2 and len(raw.operands) == 2 and re.match("ad[dc]|s[ub][bc]|and|[eo].r|bic|[al]s.", name):
         operands = registers  # the short forms overwrite an operand
     is_conditional = name == "b" and raw.cc != arm_const.ARM_CC_AL

@@ -38,18 +38,23 @@ SMALL_CORE = TARGETS["cortex-m0plus"]
 MEANS, SPREADS = np.float32([101325, 0, -9.81, 15.5, 0.1]), np.float32([20, 1, 0.03, 0.5, 300])
 
 
-def gated_residual():
+def gated_residual(gate=None):
     seeded, builder = Seeded(), GraphBuilder(9)
     add, x = builder.add, builder.input
     hidden = add(seeded.dense(9, 9, "RELU"), x)
     skipped = add(Activate(9, "ELU"), add(Combine(9, "sum"), x, add(seeded.dense(9, 9), hidden)))
-    gated = add(Combine(9, "product"), add(seeded.dense(9, 9, "SIGMOID"), skipped), hidden)
+    gated = add(Combine(9, "product"), add(gate or seeded.dense(9, 9, "SIGMOID"), skipped), hidden)
     change = add(Combine(9, "difference"), gated, add(seeded.dense(9, 9, "TANH"), gated))
     return Policy(builder.graph(add(seeded.dense(21, 3), x, change, add(Select(9, range(2, 5)), skipped))))
 
 
 def normalised(*after):
     return Policy(Sequential([Standardize(MEANS, 1 / SPREADS), *after]))
+
+
+def uneven():
+    first, second = Seeded().chain(5, (8, "RELU"), (2, "IDENTITY")).layers
+    return Policy(Sequential([replace(first, weights=first.weights * [1, 0, 1e-3, 0.03, 1]), second]))
 
 
 def with_layer_norms():
@@ -63,6 +68,7 @@ CASES = {
     "graph": gated_residual,
     "normaliser": lambda: normalised(Seeded().chain(5, (16, "RELU"), (2, "IDENTITY"))),
     "clip": lambda: normalised(Clip([-2] * 5, [5] * 5), Seeded().chain(5, (16, "TANH"), (2, "IDENTITY"))),
+    "uneven inputs": uneven,
     "layer norm": with_layer_norms,
     "lstm": lambda: normalised(Seeded().lstm(5, 7), Seeded().dense(7, 2)),
 }
@@ -112,6 +118,13 @@ def test_they_are_as_accurate_as_floats(case, seed, gain):
     observations = np.float32(MEANS + SPREADS * noise if case in ("normaliser", "clip", "lstm") else noise)
     actions = built(policy, SMALL_CORE).run(observations)
     assert compare(policy.network, observations, actions, policy.run(observations)).share < 0.5
+
+
+def test_a_small_gate_on_a_huge_value_takes_floats_but_leaves_the_matrices_their_integers():
+    policy = gated_residual(Activate(9, "SIGMOID"))
+    observations, program = Seeded().values(4, 4, 9), lower(policy, CORE, "float32").program
+    assert program.uses_integers and "product_9" in {op.kernel for op in program.ops}
+    assert np.abs(built(policy, CORE).run(observations) - policy.run(observations)).max() < 2e-6
 
 
 def test_a_clipped_outlier_takes_no_bits_from_the_other_inputs():
