@@ -103,7 +103,8 @@ def _pad(x: Tensor, widths: Sequence[int], mode: str = "constant", value: float 
 def _weight_norm(direction: Tensor, length: Tensor, axis: int = 0) -> Tensor:
     weights = constant(direction).astype(np.float64)
     others = tuple(other for other in range(weights.ndim) if other != axis)
-    scaled: Tensor = weights * constant(length) / np.linalg.vector_norm(weights, axis=others, keepdims=True)
+    squares: Tensor = np.square(weights).sum(others, keepdims=True)
+    scaled: Tensor = weights * constant(length) / np.sqrt(squares)
     return scaled
 
 

@@ -7,7 +7,8 @@ from itertools import permutations
 import numpy as np
 
 from codegen.errors import CodegenError
-from codegen.model import GRU, LSTM, Dense, Graph, GraphBuilder, Node, State
+from codegen.model import GRU, LSTM, Dense, Graph, GraphBuilder, Node, State, Value
+from codegen.model.arrays import Floats
 
 
 def with_whole_cells(graph: Graph) -> Graph:
@@ -24,7 +25,7 @@ def with_whole_cells(graph: Graph) -> Graph:
 def _candidates(graph: Graph) -> Iterator[tuple[Node, list[State]]]:
     """Cells made of a dense layer that reads a state, and another of the same size."""
     matrices = [(node, node.layer) for node in graph.nodes if isinstance(node.layer, Dense)]
-    hidden_states = {(state.value,): state for state in graph.states}
+    hidden_states: dict[tuple[Value, ...], State] = {(state.value,): state for state in graph.states}
     for (reader, recalled), (other, driven) in permutations(matrices, 2):
         if (hidden := hidden_states.get(reader.inputs)) and driven.output_size == recalled.output_size:
             arrays = driven.weights, driven.biases, recalled.weights, recalled.biases, hidden.initial
@@ -39,7 +40,9 @@ def _gives_the_same(graph: Graph, cell: Node, states: list[State]) -> bool:
     """From the cell's inputs and states alone, at sizes from small to saturating."""
     rng, sizes = np.random.default_rng(0), np.logspace(-2, 6, 24)[:, None]
     given = [*cell.inputs, *(state.value for state in states)]
-    values = {value: sizes * rng.normal(size=(1, len(sizes), value.size)) for value in given}
+    values: dict[Value, Floats] = {
+        value: sizes * rng.normal(size=(1, len(sizes), value.size)) for value in given
+    }
     for node in graph.nodes:
         if node.output not in values and values.keys() >= set(node.inputs) and not node.layer.memory.size:
             values[node.output] = node.layer.run(np.concatenate([values[v] for v in node.inputs], axis=-1))
