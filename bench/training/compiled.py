@@ -1,9 +1,15 @@
-"""A policy as the header that export writes, compiled for this machine."""
+"""Policies for the benchmarks: trained with the command, and compiled as export writes them."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Callable
+from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 
+import codegen
 from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
 from codegen.model import Policy
@@ -11,6 +17,23 @@ from codegen.model.terms import UNLIMITED
 from codegen.options import DEFAULT_TARGET
 from codegen.targets import TARGETS
 from trainer.arrays import Array
+
+
+def load(name: str | Path) -> Policy:
+    """A checkpoint, or `raptor`."""
+    if name == "raptor":
+        name = str(distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5"))
+    return codegen.load(name)
+
+
+def trained(airframe: str, seed: int, folder: Path, options: list[str]) -> tuple[Policy, float]:
+    """A quadrotor's policy, with the CPU seconds of the whole command."""
+    out = folder / f"{Path(airframe).stem}-{seed}"
+    command = ["codegen", "train", "quadrotor", "--airframe", airframe, "--seed", str(seed), "--out", out]
+    before = sum(os.times()[2:4])
+    subprocess.run([sys.executable, "-m", *command, "--force", *options], check=True, capture_output=True)
+    seconds = sum(os.times()[2:4]) - before
+    return codegen.load(out / "checkpoint.h5"), seconds
 
 
 def compiled(policy: Policy) -> Callable[[int], Callable[[Array], Array]]:

@@ -1,22 +1,20 @@
 """Prints the README's picture of the example's flight. Usage: python -m bench.training.draw_flights"""
 
 from dataclasses import replace
-from importlib.metadata import distribution
 from pathlib import Path
 
-import codegen
+from bench.training.compiled import load
 from bench.training.trials import HZ, compiled
 from codegen.charts import line_chart
 from codegen.evaluation.simulator import BuiltIn
 from codegen.evaluation.trials import LAP, SECONDS, TRIALS, fly
 from codegen.model.airframe import CRAZYFLIE
 
-RAPTOR = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "hover.h5"
 
 flights, paths = [replace(next(trial for trial in TRIALS if trial.measure == "path"), wind=5)], {}
-for name, file, latency in (("the example, 10 ms late", EXAMPLE, 0.01), ("RAPTOR", RAPTOR, 0)):
-    library, action = compiled(codegen.load(file), "float32")
+for name, file, latency in (("the example, 10 ms late", EXAMPLE, 0.01), ("RAPTOR", "raptor", 0)):
+    library, action = compiled(load(file), "float32")
     flown = fly(flights, BuiltIn(CRAZYFLIE, action, HZ, flights), library.compiled(1), HZ, latency, 0)
     lap = flown.times >= SECONDS - LAP
     paths[name] = flown.positions[lap, 0, :2].T

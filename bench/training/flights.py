@@ -1,22 +1,17 @@
-"""Trains with the command, and flies the compiled headers in RLtools' own simulator, beside RAPTOR.
+"""Trains with the command, and flies the compiled headers in RLtools' own simulator.
 
 Usage: python -m bench.training.flights [--seeds 10] [--airframe NAME] [OPTIONS OF codegen train]
-Needs the test extra.
+       python -m bench.training.flights --policy FILE_OR_raptor [--airframe NAME]
+Needs `pip install l2f==2.0.18`.
 """
 
-import os
-import subprocess
-import sys
 from argparse import ArgumentParser
 from dataclasses import replace
-from importlib.metadata import distribution
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import codegen
-from bench.training.compiled import flying
+from bench.training.compiled import flying, load, trained
 from bench.training.l2f_fleet import fly
 from codegen.model import Airframe, Policy
 from codegen.model.airframe import CRAZYFLIE, GRAVITY
@@ -56,21 +51,18 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--airframe", default="crazyflie")
+    parser.add_argument("--policy", help="a checkpoint, or raptor, to fly in place of training")
+    parser.add_argument("--out", type=Path, default="out/flights", help="where the runs are kept")
     given, options = parser.parse_known_args()
     aircraft = load_aircraft(given.airframe)
     frames = unseen_airframes(100) if aircraft.family else [aircraft.airframe]
     print("| policy | CPU seconds | success | final error | stressed: near | jitter |")
-    raptor = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
-    report("RAPTOR", "", codegen.load(raptor), frames)
+    if given.policy:
+        report(given.policy, "", load(given.policy), frames)
+        return
     for seed in range(given.first, given.first + given.seeds):
-        with TemporaryDirectory() as out:
-            command = ["train", "quadrotor", "--airframe", given.airframe, "--seed", str(seed), "--out", out]
-            before = sum(os.times()[2:4])
-            subprocess.run(
-                [sys.executable, "-m", "codegen", *command, *options], check=True, capture_output=True
-            )
-            seconds = sum(os.times()[2:4]) - before
-            report(f"seed {seed}", f"{seconds:.1f}", codegen.load(Path(out, "checkpoint.h5")), frames)
+        policy, seconds = trained(given.airframe, seed, given.out, options)
+        report(f"seed {seed}", f"{seconds:.1f}", policy, frames)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
-"""Trains with the command, and flies the compiled flight layer through the trials in RotorPy, beside RAPTOR.
+"""Trains with the command, and flies the compiled flight layer through the trials in RotorPy.
 
 Usage: python -m bench.training.trials [--seeds 3] [--vehicle hummingbird] [OPTIONS OF codegen train]
-       python -m bench.training.trials --policy FILE [--precision int16] [--endurance]
+       python -m bench.training.trials --policy FILE_OR_raptor [--precision int16] [--endurance]
 Training is told only what an airframe file holds: nothing of RotorPy's drag.
 """
 
-import os
-import subprocess
-import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import distribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +16,7 @@ import numpy as np
 from rotorpy.vehicles.multirotor import Multirotor
 
 import codegen
+from bench.training.compiled import load, trained
 from codegen.cli.options import Tuning
 from codegen.evaluation.controllers import Library
 from codegen.evaluation.trials import TRIALS, Trial, fly
@@ -104,12 +101,22 @@ def compiled(policy: Policy, precision: str) -> tuple[Library, Action]:
 
 
 def row(policy: Policy, precision: str, vehicle: dict[str, Any], latency: float, seed: int) -> list[str]:
-    """The worst of two directions, and of six for the take-over."""
+    """The worst of two directions, and of six for the take-over; then whether export would write firmware."""
     library, action = compiled(policy, precision)
     flights = [flight for trial in TRIALS for flight in trial.flights(2, first_heading=seed)]
     flown = fly(flights, RotorPy(vehicle, flights, action), library.compiled(len(flights)), HZ, latency, seed)
     worst = flown.worst()
-    return [*(trial.shown(worst[trial.name]) for trial in TRIALS), f"{flown.jitters[:8].max():.3f}"]
+    figures = [trial.shown(worst[trial.name]) for trial in TRIALS]
+    return [*figures, f"{flown.jitters[:8].max():.3f}", firmware(policy, precision)]
+
+
+def firmware(policy: Policy, precision: str) -> str:
+    with TemporaryDirectory() as out:
+        try:
+            codegen.export(policy, out, firmware="generic", precision=precision, policy_hz=HZ)
+        except codegen.CodegenError as error:
+            return str(error)
+    return "written"
 
 
 def endurance(policy: Policy, precision: str, vehicle: dict[str, Any]) -> None:
@@ -133,17 +140,6 @@ class Parked:
         pass
 
 
-def trained(vehicle: dict[str, Any], latency: float, options: list[str]) -> tuple[Policy, float]:
-    """With the CPU seconds of the whole command."""
-    with TemporaryDirectory() as folder:
-        airframe, out = Path(folder, "airframe.toml"), Path(folder, "run")
-        airframe.write_text(airframe_file(vehicle, latency))
-        command = ["codegen", "train", "quadrotor", "--airframe", airframe, "--out", out, *options]
-        before = sum(os.times()[2:4])
-        subprocess.run([sys.executable, "-m", *command], check=True, capture_output=True)
-        return codegen.load(out / "checkpoint.h5"), sum(os.times()[2:4]) - before
-
-
 def main() -> None:
     parser = ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--seeds", type=int, default=3)
@@ -152,6 +148,7 @@ def main() -> None:
     parser.add_argument("--latency", type=float, default=0.01)
     parser.add_argument("--precision", default="float32")
     parser.add_argument("--policy", help="a checkpoint, or raptor, to fly in place of training")
+    parser.add_argument("--out", type=Path, default="out/trials", help="where the runs are kept")
     parser.add_argument("--endurance", action="store_true")
     given, options = parser.parse_known_args()
     vehicle = vehicle_named(given.vehicle)
@@ -159,16 +156,18 @@ def main() -> None:
     def show(*cells: str) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
-    show("policy", "CPU seconds", *(trial.name for trial in TRIALS), "jitter")
+    show("policy", "CPU seconds", *(trial.name for trial in TRIALS), "jitter", "firmware")
     if given.policy:
-        raptor = distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5")
-        policy = codegen.load(raptor if given.policy == "raptor" else given.policy)
+        policy = load(given.policy)
         show(given.policy, "", *row(policy, given.precision, vehicle, given.latency, given.first))
         if given.endurance:
             endurance(policy, given.precision, vehicle)
         return
+    given.out.mkdir(parents=True, exist_ok=True)
+    airframe = given.out / f"{given.vehicle}.toml"
+    airframe.write_text(airframe_file(vehicle, given.latency))
     for seed in range(given.first, given.first + given.seeds):
-        policy, seconds = trained(vehicle, given.latency, ["--seed", str(seed), *options])
+        policy, seconds = trained(str(airframe), seed, given.out, options)
         show(f"seed {seed}", f"{seconds:.1f}", *row(policy, given.precision, vehicle, given.latency, seed))
 
 

@@ -111,21 +111,18 @@ def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> 
         "action": taken_from(flight),
     }
     nominal = chosen | {"task": given.task or "hover", "randomisation": 0}
-    described = (
-        str(conditions).replace("up to ", "")
-        if "delay" in imposed or not conditions.delay
-        else str(conditions)
-    )
+    airframe, rate = f"{comment(frame.name)}, {frame.mass:.4g} kg", f"{hz:g} Hz"
+    setting = [
+        ("Airframe", airframe if named else f"{airframe}; the checkpoint names none"),
+        ("Rate", rate if policy.control_hz else f"{rate}; the checkpoint names none, so check it"),
+    ]
+    if policy.conditions:
+        setting.append(("Trained", str(policy.conditions)))
+    described = str(conditions).replace("up to ", "") if "delay" in imposed else str(conditions)
+    setting.append(("Conditions", "as trained" if described == str(policy.conditions) else described))
     return Scenario(
         lambda: trial_flights(recipe, given.episodes or _EPISODES, chosen | asdict(conditions), **imposed),
-        [
-            (
-                "Airframe",
-                f"{comment(frame.name)}, {frame.mass:.4g} kg" + "; the checkpoint names none" * (not named),
-            ),
-            ("Rate", f"{hz:g} Hz" + "; the checkpoint names none, so check it" * (not policy.control_hz)),
-            ("Conditions", described),
-        ],
+        setting,
         flight,
         lambda: trial_flights(recipe, margins.COUNT, nominal, **margins.conditions()),
         imposed.get("delay", min(frame.latency, conditions.delay)),

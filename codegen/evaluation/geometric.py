@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from codegen.evaluation.controllers import Controller, Flags
-from codegen.flight.dynamics import ROTATION
+from codegen.flight.dynamics import rotations
 from codegen.model import Airframe
 from codegen.model.actions import Rotors
 from codegen.model.airframe import GRAVITY
@@ -30,7 +30,7 @@ def geometric(airframe: Airframe, hz: float, latency: float, tunings: Floats) ->
 
     def step(inputs: Floats) -> tuple[Floats, Flags]:
         position, velocity, q, rates, acceleration = np.split(inputs.T[:16], [3, 6, 10, 13])
-        rotation = (ROTATION @ (q[:, None] * q).reshape(16, count)).reshape(3, 3, count) / (q * q).sum(0)
+        rotation = rotations(q).reshape(3, 3, count) / (q * q).sum(0)
         integral[:] += _INTEGRAL * _POSITION * gain**2 / hz * _shortened(position, _INTEGRATED)
         approach = _shortened(_POSITION * gain * position, _MOST_SPEED)
         push = acceleration - gain * (velocity + approach + integral)

@@ -44,7 +44,7 @@ def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float
         actions = actions.clip(-1, 1)  # the firmware may have logged them after its clamp
     errors = np.nan_to_num(np.abs(logged - actions), nan=np.inf, posinf=np.inf)
     if (errors <= allowed).all():
-        refused = f"; {np.sum(~answered):,} more had a NaN or an infinity" * (not answered.all())
+        refused = "" if answered.all() else f"; {np.sum(~answered):,} more had a NaN or an infinity"
         detail = f"{len(lines):,} steps, largest error {errors.max():.1e}"
         detail += f", where {allowed.min():.1e} is allowed"
         return Check("log", True, detail + refused, float(errors.max()))

@@ -78,12 +78,13 @@ def _trials(comparison: Comparison) -> Iterator[str]:
     for trial, *_ in comparison.figures():
         first, title = names.index(trial.name), trial.name[0].upper() + trial.name[1:]
         if trial.measure == "path":
-            paths = {name: flown.positions[::2, first, :2].T for name, flown in both.items()}
-            paths["target"] = comparison.policy.targets[::2, first, :2].T
-            yield line_chart({name: (x, y) for name, (x, y) in paths.items()}, title, "x (m)", "y (m)", _SIZE)
+            paths = {name: flown.positions for name, flown in both.items()}
+            paths["target"] = comparison.policy.targets
+            above = {name: (path[::2, first, 0], path[::2, first, 1]) for name, path in paths.items()}
+            yield line_chart(above, title, "x (m)", "y (m)", _SIZE)
             continue
         most = 0.5 if trial.measure == "offset" else 20
-        lines = {}
+        lines: dict[str, tuple[Floats, Floats]] = {}
         for name, flown in both.items():
             errors = (flown.angles if trial.turn else flown.distances)[::2, first]
             lines[name] = flown.times[::2], np.where(errors <= most, errors, np.nan)
@@ -92,8 +93,8 @@ def _trials(comparison: Comparison) -> Iterator[str]:
 
 def _margins(margins: dict[str, Margin]) -> Iterator[str]:
     def chart(levels: list[float], survival: list[float], scale: float, title: str, unit: str) -> str:
-        x = scale * np.array(levels)
-        lines = {"survive": (x, 100 * np.array(survival)), "needed": (x[[0, -1]], [100 * SURVIVING] * 2)}
+        x = scale * np.array(levels, float)
+        lines = {"survive": (x, 100 * np.array(survival)), "needed": (x, np.full_like(x, 100 * SURVIVING))}
         return line_chart(lines, title, unit, "% of flights", _SIZE)
 
     delay, noise, heavier, lighter = (margins[name] for name in ("delay", "noise", "heavier", "lighter"))

@@ -35,7 +35,7 @@ class Evaluation:
     def margin_rows(self) -> Iterator[tuple[str, str]]:
         units: dict[str, Callable[[float], str]] = {
             "delay": lambda level: f"{1000 * level:g} ms",
-            "noise": lambda level: f"{level:g} times the standard",
+            "noise": lambda level: "the standard" if level == 1 else f"{level:g} times the standard",
             "heavier": lambda level: f"{level:.0%}",
             "lighter": lambda level: f"{level:.0%}",
             "wind": lambda level: f"{level:g} m/s",
@@ -68,6 +68,7 @@ class Evaluation:
         figures = {"Return": f"{summary.mean_return:.1f} +- {summary.return_spread:.1f}"}
         if summary.success is not None:
             figures["Success"] = f"{summary.success:.1%}"
-            figures["Final error"] = shown(summary.final_error, ".4f") + " m" * bool(self.margins)
+            unit = " m" if self.margins else ""
+            figures["Final error"] = shown(summary.final_error, ".4f") + unit
         figures["Jitter"] = shown(summary.jitter, ".4f")
         return figures | {"Ended early": f"{summary.terminated:.1%}", "Bad status": f"{summary.refused:.1%}"}

@@ -13,13 +13,14 @@ class Disturbances:
     """Of each aircraft, as the rows of one array. All are off until they are set."""
 
     def __init__(self, count: int, xp: Any = np) -> None:
-        self.all: Array = xp.zeros((8, count), np.float32)
+        self.all: Array = xp.zeros((9, count), np.float32)
         self.wind = self.all[:3]  # m/s
         self.drag = self.all[3:4]  # the share of the airspeed that is lost in a second
         self.centre_of_mass = self.all[4:6]  # metres forward and left of where the airframe has it
         self.sag = self.all[6:7]  # the share of the thrust that is lost in a second
         self.floor = self.all[7]  # its height over the target
         self.floor[:] = -np.inf
+        self.held = self.all[8]  # 1 where it stays on the floor whatever it commands, as when disarmed
 
 
 class DisturbedDynamics(Dynamics):
@@ -42,7 +43,8 @@ class DisturbedDynamics(Dynamics):
         np.add(state.wind - self.target_acceleration, disturbances.drag * headwind, out=state.drift)
         before = state.between("position", "rotation").copy()
         super().advance(state, setpoints)
-        if (grounded := state.position[2] < disturbances.floor).any():  # it neither slides nor tips
+        grounded = np.logical_or(state.position[2] < disturbances.floor, disturbances.held)
+        if np.count_nonzero(grounded):  # it neither slides nor tips
             before[3:9], before[state.rows["action_change"]] = 0, state.action_change
             np.copyto(state.between("position", "rotation"), before, where=grounded)
         state.gains *= 1 - self.dt * disturbances.sag

@@ -21,7 +21,22 @@ _PRODUCT[:, 0] = _PRODUCT[:, :, 0] = np.eye(4)
 _PRODUCT[0, 1:, 1:] = -np.eye(3)
 _PRODUCT[1:, 1:, 1:] = _CROSS
 # R v is q v q*, so each entry of R is a sum over q[a] q[b].
-ROTATION = np.einsum("imb,maj,b->ijab", _PRODUCT, _PRODUCT, [1, -1, -1, -1])[1:, 1:].reshape(9, 16)
+_ROTATION = np.einsum("imb,maj,b->ijab", _PRODUCT, _PRODUCT, [1, -1, -1, -1])[1:, 1:].reshape(9, 16)
+
+
+def rotations(quaternions: Array) -> Array:
+    """From [4, aircraft] to [9, aircraft], row by row."""
+    products = (quaternions[:, None] * quaternions).reshape(16, -1)
+    result: Array = _ROTATION.astype(products.dtype) @ products
+    return result
+
+
+def turned(quaternions: Array, axis: int, angles: float | Array) -> Array:
+    """About one of the world's axes."""
+    half = np.asarray(angles, quaternions.dtype) / 2
+    across = _PRODUCT[:, 1 + axis].astype(quaternions.dtype) @ quaternions
+    result: Array = np.cos(half) * quaternions + np.sin(half) * across
+    return result
 
 
 def lag_left(share: Array) -> Array:
@@ -47,7 +62,7 @@ class Dynamics:
             return xp.zeros(shape, np.float32)
 
         self._curve = airframe.thrust_curve.tolist()
-        self._mixing, self._rotation = put(mixing(airframe)), put(ROTATION)
+        self._mixing, self._rotation = put(mixing(airframe)), put(_ROTATION)
         stages, whole = _attitude_matrices(airframe.inertia, dt)
         self._stages, self._whole = [put(stage) for stage in stages], put(whole)
         self._translation = put(_translation_matrix(dt))

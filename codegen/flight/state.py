@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from codegen.model.terms import Situation
+
 Array = NDArray[Any]  # NumPy's, or CuPy's on a GPU
 
 
@@ -67,6 +69,11 @@ class State:
 
     def between(self, first: str, last: str) -> Array:
         return self.all[self.rows[first].start : self.rows[last].stop]
+
+    def situation(self) -> Situation:
+        """It holds views, so it follows the state."""
+        motion = self.position, self.velocity, self.quaternion, self.rates
+        return Situation(*motion, self.actions, self.past_rates, rotation=self.rotation)
 
     def command(self, actions: Array) -> Array:
         """Adds a step to the histories, and returns the actions that reach the motors after the delay."""

@@ -53,6 +53,7 @@ class Situation(NamedTuple):
     target_velocity: Any = None
     target_acceleration: Any = None
     user: Any = None
+    rotation: Any = None  # the quaternion's, row by row, if the caller has it at hand
 
 
 class View:
@@ -60,22 +61,23 @@ class View:
 
     def __init__(self, given: Situation, inputs: Sequence[Term], limits: ErrorLimits, hz: float) -> None:
         self.given, self.limits, self.hz, self._inputs = given, limits, hz, inputs
-        w, _, _, z = given.quaternion
-        half_yaw = np.arctan2(z * np.copysign(1, w), np.abs(w))
-        most = limits.yaw / 2 if "yaw" in needs(inputs) else math.pi
-        self._half_turn = half_yaw - np.minimum(np.maximum(half_yaw, -most), most)
-        self._cosine, self._sine = np.cos(2 * self._half_turn), np.sin(2 * self._half_turn)
+        self._turns = limits.yaw < math.pi and any("yaw" in QUANTITIES[t.quantity].needs for t in inputs)
+        if self._turns:
+            w, z = given.quaternion[0], given.quaternion[3]
+            half_yaw = np.arctan2(z * np.copysign(1, w), np.abs(w))
+            self._half_turn = half_yaw - np.minimum(np.maximum(half_yaw, -limits.yaw / 2), limits.yaw / 2)
+            self._cosine, self._sine = np.cos(2 * self._half_turn), np.sin(2 * self._half_turn)
 
     def observation(self) -> Array:
         return np.concatenate([term.values(self) for term in self._inputs])
 
     def turned(self, vector: Array, limit: float | None = None) -> Array:
-        x, y, _ = vector
-        result = vector.copy()
-        result[0], result[1] = self._cosine * x + self._sine * y, self._cosine * y - self._sine * x
-        if limit:
-            result *= limit / np.maximum(np.sqrt((vector * vector).sum(0)), limit)
-        return result
+        if self._turns:
+            x, y, vector = vector[0], vector[1], vector.copy()
+            vector[0], vector[1] = self._cosine * x + self._sine * y, self._cosine * y - self._sine * x
+        if limit and self.limits is not UNLIMITED:
+            vector = vector * (limit / np.maximum(np.sqrt(np.add.reduce(vector * vector)), limit))
+        return vector
 
     @cached_property
     def position(self) -> Array:
@@ -88,15 +90,18 @@ class View:
     @cached_property
     def quaternion(self) -> Array:
         q = self.given.quaternion
-        across = np.sin(self._half_turn) * q[::-1]
-        across[2:] *= -1
-        result: Array = np.cos(self._half_turn) * q + across
-        result *= np.copysign(1, result[0])
+        if self._turns:
+            across = np.sin(self._half_turn) * q[::-1]
+            across[2:] *= -1
+            q = np.cos(self._half_turn) * q + across
+        result: Array = q * np.copysign(1, q[0])
         return result
 
     @cached_property
     def rotation(self) -> Array:
         """[row, column, aircraft]"""
+        if self.given.rotation is not None:
+            return self.turned(self.given.rotation.reshape(3, 3, -1))
         q = self.quaternion
         x, y, z = 2 * q[0] * q[1:]
         matrix: Array = 2 * q[1:, None] * q[1:]
@@ -267,6 +272,10 @@ class Term:
         return QUANTITIES[self.quantity].meaning
 
     @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + self.size)
+
+    @cached_property
     def is_plain(self) -> bool:
         return set(self.scale) == {1} and set(self.offset) == {0}
 

@@ -23,10 +23,15 @@ class Conditions:
             raise CodegenError("the task must be hover or track, and the other conditions finite and from 0")
 
     def __str__(self) -> str:
-        return (
-            f"{self.task}, {self.noise:g} times the standard noise, up to {1000 * self.delay:g} ms of delay,"
-            f" {self.randomisation:g} times the airframe's uncertainty"
+        noise = _multiple(self.noise, "the standard", "noise")
+        delay = f"up to {1000 * self.delay:g} ms of delay" if self.delay else "no delay"
+        return ", ".join(
+            [self.task, noise, delay, _multiple(self.randomisation, "the airframe's", "uncertainty")]
         )
+
+
+def _multiple(factor: float, whose: str, what: str) -> str:
+    return {0.0: f"no {what}", 1.0: f"{whose} {what}"}.get(factor, f"{factor:g} times {whose} {what}")
 
 
 @dataclass(frozen=True)

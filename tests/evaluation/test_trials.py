@@ -5,6 +5,7 @@ import pytest
 
 import codegen
 from bench.training.trials import RotorPy, compiled, vehicle_named
+from codegen.evaluation.simulator import BuiltIn
 from codegen.evaluation.trials import LAP, SECONDS, TRIALS, Flown, Trial, fly
 from codegen.model.airframe import CRAZYFLIE
 from tests.support.policies import ROOT
@@ -38,12 +39,25 @@ def test_each_measure(trial, distances, figure):
 
 
 def test_the_example_holds_and_tracks_in_rotorpy():
-    """With the example's thrust, inertia and yaw torque, but RotorPy's own motors, arms and drag."""
+    """As near to the example's airframe as RotorPy gets, with one motor lag, and with its own drag."""
     lift = CRAZYFLIE.max_thrust / 2500**2
     ours = dict(zip(("Ixx", "Iyy", "Izz"), CRAZYFLIE.inertia, strict=True))
     ours |= {"k_eta": lift, "k_m": lift * CRAZYFLIE.torque_constant}
+    ours |= {"tau_m": np.sqrt(CRAZYFLIE.rise_time * CRAZYFLIE.fall_time)}
+    ours |= {"rotor_pos": dict(enumerate(np.pad(CRAZYFLIE.rotor_positions, ((0, 0), (0, 1)))))}
     library, action = compiled(codegen.load(ROOT / "examples" / "hover.h5"), "float32")
     flights = [TRIALS[0], TRIALS[4]]
     simulator = RotorPy(vehicle_named("crazyflie") | ours, flights, action)
     flown = fly(flights, simulator, library.compiled(len(flights)), 100, 0.01, 0)
     assert (flown.figures() < [2 * flight.goal for flight in flights]).all()
+
+
+def test_the_example_takes_off_after_a_wait_on_the_floor():
+    """There nothing answers its commands, so what it infers of its load could grow without bound."""
+    library, action = compiled(codegen.load(ROOT / "examples" / "hover.h5"), "float32")
+    errors = np.array([[0, 0, -1], [0.05, 0.02, 0], [0.5, 0.5, 0.3], [0.05, 0, 0.3]])
+    flights, controller = [Trial("", "offset", 0, height=1)] * 4, library.compiled(4)
+    for _ in range(6000):
+        controller(np.hstack([errors, np.tile(np.eye(13)[3], (4, 1))]))
+    flown = fly(flights, BuiltIn(CRAZYFLIE, action, 100, flights), controller, 100, 0.01, 0)
+    assert flown.figures().max() < 0.03 and flown.angles.max() < np.pi / 4

@@ -5,18 +5,19 @@ import trainer
 from codegen import CodegenError
 from codegen.flight.aircraft import PRESETS
 from codegen.flight.disturbances import DisturbedDynamics
-from codegen.flight.dynamics import Dynamics
+from codegen.flight.dynamics import Dynamics, rotations, turned
 from codegen.flight.state import State
 from codegen.model import Sequential
 from codegen.model.terms import Situation
 from trainer.environments import Quadrotor, Recipe
-from trainer.environments.quadrotor import courses
+from trainer.environments.quadrotor.differentiable import curriculum
 from trainer.models import new_learner
 from trainer.nn import Network, dense, gru
 from trainer.nn.unrolled import Unrolled
 from trainer.runs.snapshots import restore, snapshot
 
 X500 = PRESETS["x500"]
+IN_THE_BODY = "TargetPositionBodyFrame.LinearVelocityBodyFrame.OrientationEuler.AngularVelocityWorldFrame"
 
 
 def learner_for(**chosen):
@@ -48,12 +49,19 @@ def test_step_by_step_a_network_has_the_gradient_of_a_whole_sequence(fast):
 
 
 @pytest.mark.parametrize(
-    "chosen", [{}, {"action": "thrust_rates"}, {"action": "rotor_thrusts", "action_history": 5}], ids=str
+    "chosen",
+    [
+        {},
+        {"action": "thrust_rates"},
+        {"action": "rotor_thrusts", "observation": IN_THE_BODY, "action_history": 5},
+    ],
+    ids=["default", "thrust_rates", "body frame"],
 )
 def test_the_gradient_through_the_flight_matches_finite_differences(chosen, monkeypatch):
-    monkeypatch.setattr(courses, "TAKE_OFFS", 0)  # on a floor the true gradient is 0, so another stands in
-    learner = learner_for(environments=32, horizon=30, discount=0.99999, activation="tanh", **chosen)
-    actor, rng = learner.actor, np.random.default_rng(1)
+    monkeypatch.setattr(curriculum, "TAKE_OFFS", 0)  # on a floor the true gradient is 0, so another stands in
+    # In longer rollouts this random policy tumbles, and a yaw has no meaning upside down.
+    learner = learner_for(environments=32, horizon=16, discount=0.99999, activation="tanh", **chosen)
+    learner.steps, actor, rng = learner.settings.steps // 2, learner.actor, np.random.default_rng(1)
     actor.parameters += rng.normal(0, 0.05, len(actor.parameters)).astype(np.float32)
     learner.roll_out(rng)  # so that some targets jump, and the memories are not empty
     start = {name: array.copy() for name, array in snapshot(learner).items()}
@@ -75,16 +83,21 @@ def test_the_gradient_through_the_flight_matches_finite_differences(chosen, monk
                 assert (loss(way) - loss(-way)) / 0.006 == pytest.approx(size, rel=0.03), name
 
 
-def test_practice_shows_what_the_flight_layer_would():
-    learner = learner_for(noise=0, action_history=2)
-    learner.iterate()
-    practice, state = learner.practice, learner.practice.state
-    seen = practice.observe(0)
-    now = Situation(state.position, state.velocity, state.quaternion, state.rates, state.actions)
-    view = learner.environment.interface.view(now._replace(target_acceleration=seen[22 - 4 : 22 - 1]))
-    facing = np.abs(2 * np.arctan(state.quaternion[3] / state.quaternion[0])) < view.limits.yaw
-    assert (np.linalg.norm(state.position[:, facing], axis=0) > view.limits.position).any()
-    np.testing.assert_allclose(seen[:, facing], view.observation()[:, facing], atol=1e-5)
+def test_a_rollout_shows_what_the_flight_layer_would():
+    learner = learner_for(noise=0, action_history=2, environments=8)
+    rollout, state, limits = learner.rollout, learner.rollout.state, learner.environment.error_limits
+    rollout.begin(np.random.default_rng(0), 1)
+    for most_yaw in (0.9 * limits.yaw, 3):
+        state.position[:], state.quaternion[:] = (
+            np.linspace(-2, 3, 24).reshape(3, 8),
+            [[0.96], [0.28], [0], [0]],
+        )
+        state.quaternion[:] = turned(state.quaternion, 2, np.linspace(-most_yaw, most_yaw, 8))
+        state.rotation[:] = rotations(state.quaternion)
+        seen = rollout.observe(0)
+        now = Situation(state.position, state.velocity, state.quaternion, state.rates, state.actions)
+        wanted = learner.environment.interface.view(now._replace(target_acceleration=rollout.told[0]))
+        np.testing.assert_allclose(seen, wanted.observation(), atol=1e-5)
 
 
 def hovering(seconds, kind=DisturbedDynamics, **disturbances):
@@ -122,7 +135,7 @@ class Custom(Quadrotor):
     [
         (Custom, {}, "not of Custom"),
         ("quadrotor", {"reward_yaw": 2}, "would ignore `reward_yaw`"),
-        ("quadrotor", {"observation": "Position.OrientationQuaternion"}, "OrientationQuaternion"),
+        ("quadrotor", {"observation": "Position.AngularVelocityDelayed(2)"}, "AngularVelocityDelayed"),
         ("pendulum", {}, "not of Pendulum"),
     ],
 )

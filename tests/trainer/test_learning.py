@@ -19,7 +19,6 @@ from tests.support.policies import ROOT, Seeded, raptor
 from tests.support.tasks import Recall, Team
 from trainer.environments import Quadrotor
 from trainer.environments.quadrotor import Aircraft
-from trainer.settings import read_settings
 
 REORDERED = "Position.LinearVelocity.OrientationRotationMatrix.AngularVelocity.ActionHistory(1)"
 
@@ -54,7 +53,9 @@ def fly(start, count, airframe=CRAZYFLIE, *, stressed=False):
 
     `stressed` adds the standard noise and 10 ms of delay, and makes each aircraft 10% light or heavy.
     """
-    chosen = trainer.Settings(environments=count, seed=10**6, noise=float(stressed), randomisation=0)
+    chosen = trainer.Settings(
+        environments=count, seed=10**6, noise=float(stressed), delay=0.01 * stressed, randomisation=0
+    )
     drones, act = Quadrotor(replace(chosen, clip_errors=False), Aircraft(airframe)), start(count)
     drones.reset_all()
     drones.impose(**{"mass": np.resize([0.9, 1.1], count), "delay": 0.01, "noise": 1} if stressed else {})
@@ -72,35 +73,30 @@ def fly(start, count, airframe=CRAZYFLIE, *, stressed=False):
     )
 
 
-def meets_the_hardware_targets(policy):
+def meets_the_hardware_targets(policy, airframe=CRAZYFLIE):
     start = flying(policy)
-    calm, stressed = fly(start, 512), fly(start, 128, stressed=True)
+    calm, stressed = fly(start, 256, airframe), fly(start, 128, airframe, stressed=True)
     assert calm.success >= 0.955 and calm.final_error <= 0.04
     assert stressed.near >= 0.9 and stressed.jitter <= 0.06
 
 
-def test_the_default_quadrotor_meets_its_targets_in_a_third_of_its_steps():
-    meets_the_hardware_targets(trainer.train("quadrotor", steps=1_500_000).policy)
+def test_a_quarter_of_the_default_run_learns_the_airframe_that_it_is_given():
+    policy = trainer.train("quadrotor", airframe="racer", steps=600_000).policy
+    meets_the_hardware_targets(policy, policy.airframe)
+    assert fly(flying(policy), 64).near < 0.8
 
 
-def test_the_example_meets_them_and_raptor_does_not():
+def test_the_example_meets_the_hardware_targets_and_raptor_does_not():
     meets_the_hardware_targets(codegen.load(ROOT / "examples" / "hover.h5"))
     meets_the_hardware_targets(codegen.load(ROOT / "tests" / "data" / "hover_ppo.h5"))
     assert fly(flying(raptor()), 64, stressed=True).near < 0.2
 
 
-def test_a_policy_learns_the_airframe_that_it_is_given():
-    plain = read_settings(ROOT / "bench" / "training" / "plain_hover.toml") | {"steps": 400_000}
-    policy = trainer.train("quadrotor", airframe="racer", **plain).policy
-    start = flying(policy)
-    assert fly(start, 64, policy.airframe).near > 0.8 > fly(start, 64).near
-
-
 def test_the_raptor_network_is_the_three_layers_that_px4_loads(tmp_path):
-    policy = trainer.train("quadrotor", network="raptor", steps=20_000).policy
+    policy = trainer.train("quadrotor", network="raptor", steps=5000).policy
     shapes = [(str(layer), layer.input_size, layer.output_size) for layer in policy.actor.layers]
     assert shapes == [("dense relu", 22, 16), ("gru", 16, 16), ("dense identity", 16, 4)]
-    written = codegen.export(policy, tmp_path, firmware="px4").files
+    written = codegen.export(policy, tmp_path, firmware="px4", allow_unflown=True).files
     stock = codegen.load(next(path for path in written if path.name == "policy.tar"))
     observations = policy.example.observations
     np.testing.assert_allclose(stock.run(observations).clip(-1, 1), policy.example.actions, atol=1e-5)

@@ -11,30 +11,36 @@ from codegen.errors import CodegenError, quoted
 from codegen.model import Layer
 from trainer.algorithms.learner import Learner
 from trainer.algorithms.networks import new_actor
+from trainer.algorithms.soap import SOAP
 from trainer.arrays import CPU
 from trainer.environments import Environment, Quadrotor
-from trainer.environments.quadrotor.costs import Costs
-from trainer.environments.quadrotor.practice import Practice
-from trainer.environments.quadrotor.sight import without_gradient
+from trainer.environments.quadrotor.differentiable.costs import Costs
+from trainer.environments.quadrotor.differentiable.observation_gradient import without_gradient
+from trainer.environments.quadrotor.differentiable.rollout import Rollout
 from trainer.nn import Network
 from trainer.nn.gru_stage import GRUStage
 from trainer.nn.unrolled import Unrolled
 from trainer.settings import SETTINGS
 
 _SQUARES_DECAY = 0.95  # Adam's beta 2
-_MOST_SHARE = 8  # times the median aircraft's gradient; that of an unstable one grows without bound
+_MOST_SHARE = 1.5  # times the median aircraft's gradient; that of an unstable one grows without bound
+_WARM_UP = 0.03  # the share of a run over which the rate rises; at once, it would saturate the GRU
+_EASIEST, _EASED = 0.1, 0.2  # the first episodes' difficulty, and the share of a run over which it rises
 _UPDATE_BIASES = (-1, 4)  # memories of one step to fifty; the slow ones become the integrators
 
 
 class BPTT(Learner):
-    saved = ("steps", "optimisers", "networks", "practice", "memory")
+    saved = ("steps", "optimisers", "networks", "rollout", "memory")
 
     def __init__(self, environment: Environment, init: Layer | None = None) -> None:
-        self.practice = Practice(_differentiable(environment))
+        self.rollout = Rollout(_differentiable(environment))
         super().__init__(environment, init)
+        self._is_new = init is None
         self.memory = self.actor.memory(environment.count)
-        self._unrolled = Unrolled(self.actor, self.practice.steps, environment.count)
-        self.optimisers[0].betas = (self.settings.momentum, _SQUARES_DECAY)
+        self._unrolled = Unrolled(self.actor, self.rollout.steps, environment.count)
+        settings = self.settings
+        betas = settings.momentum, _SQUARES_DECAY
+        self.optimisers = [SOAP(self.actor, betas, settings.weight_decay, settings.gradient_norm)]
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
         actor = new_actor(self.environment, rng, self.head, init, std=None)
@@ -46,8 +52,13 @@ class BPTT(Learner):
                 stage.parameters["biases_hidden"][size : 2 * size, 0] = np.repeat(groups, 4)[:size]
         return [actor]
 
+    @property
+    def difficulty(self) -> float:
+        return min(_EASIEST + self.progress / _EASED, 1) if self._is_new else 1
+
     def iterate(self) -> dict[str, float]:
         rate = self.settings.learning_rate * self.settings.actor_rate
+        rate *= min(self.progress / _WARM_UP + 0.1, 1)
         self.optimisers[0].rate = rate * (1 + math.cos(math.pi * self.progress)) / 2
         with np.errstate(all="ignore"):  # divergence is reported from its results
             return self._iterate()
@@ -59,22 +70,22 @@ class BPTT(Learner):
             self.optimisers[0].step()
         else:  # an aircraft that tumbles can overflow its gradient
             self.actor.zero_gradient()
-        self.steps += self.practice.steps * self.environment.count
-        reward, length = -float(costs.means.mean()), self.practice.episode_steps
-        episodes = {"episodes": self.practice.episodes_begun, "return": reward * length, "length": length}
+        self.steps += self.rollout.steps * self.environment.count
+        reward, length = -float(costs.means.mean()), self.rollout.episode_steps
+        episodes = {"episodes": self.rollout.episodes_begun, "return": reward * length, "length": length}
         return {"steps": self.steps, **episodes, "reward": reward, "gradient_norm": norm}
 
     def roll_out(self, rng: np.random.Generator, most_share: float = math.inf) -> Costs:
         """Flies on, and adds the gradient of the loss to the actor's."""
-        practice, network = self.practice, self._unrolled
-        np.copyto(self.memory, self.actor.memory(1), where=practice.begin(rng))
+        rollout, network = self.rollout, self._unrolled
+        np.copyto(self.memory, self.actor.memory(1), where=rollout.begin(rng, self.difficulty))
         network.begin(self.memory)
-        for step in range(practice.steps):
-            practice.advance(step, network.forward(step, practice.observe(step)))
+        for step in range(rollout.steps):
+            rollout.advance(step, network.forward(step, rollout.observe(step)))
         network.turn(self.memory)
-        costs = practice.turn(network.outputs)
-        for step in reversed(range(practice.steps)):
-            practice.observe_backwards(step, network.backward(step, practice.advance_backwards(step)))
+        costs = rollout.turn(network.outputs)
+        for step in reversed(range(rollout.steps)):
+            rollout.observe_backwards(step, network.backward(step, rollout.advance_backwards(step)))
         network.finish(most_share)
         return costs
 

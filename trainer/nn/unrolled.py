@@ -136,12 +136,11 @@ class Unrolled:
     """
 
     def __init__(self, network: Network, steps: int, batch: int) -> None:
-        scaling, *stages = network.stages
-        if not isinstance(scaling, StandardizeStage):
-            scaling, stages = None, network.stages
-        self._network, self._scaling = network, scaling
+        self._network, first = network, network.stages[0]
+        self._scaling = first if isinstance(first, StandardizeStage) else None
+        stages = network.stages[1:] if self._scaling else network.stages
         sizes = network.device, network.parameters.dtype.type, steps, batch
-        self._layers = [_unrolled(stage)(stage, *sizes) for stage in stages]
+        self._layers = [_unrolled(stage, *sizes) for stage in stages]
         self._recurrent = [layer for layer in self._layers if isinstance(layer, _GRU)]
         self.outputs = network.device.zeros(steps, stages[-1].layer.output_size, batch, dtype=sizes[1])
         inputs = [layer.inputs[:-1, : layer.stage.layer.input_size] for layer in self._layers]
@@ -191,7 +190,9 @@ class Unrolled:
         self._network.add_stage_gradients()
 
 
-def _unrolled(stage: Stage) -> type[_Dense | _GRU]:
-    if stage.agents > 1 or not isinstance(stage, DenseStage | GRUStage):
-        raise CodegenError(f"bptt cannot train the layer '{stage.layer}' there; use `algorithm='ppo'`")
-    return _Dense if isinstance(stage, DenseStage) else _GRU
+def _unrolled(stage: Stage, device: Device, dtype: type, steps: int, batch: int) -> _Dense | _GRU:
+    if stage.agents == 1 and isinstance(stage, DenseStage):
+        return _Dense(stage, device, dtype, steps, batch)
+    if stage.agents == 1 and isinstance(stage, GRUStage):
+        return _GRU(stage, device, dtype, steps, batch)
+    raise CodegenError(f"bptt cannot train the layer '{stage.layer}' there; use `algorithm='ppo'`")

@@ -12,7 +12,7 @@ from codegen.model.containers import in_series
 from codegen.model.interface import action_string, drives_rotors, observation_string
 from trainer.algorithms.head import Head
 from trainer.environments import Environment, Recipe
-from trainer.environments.quadrotor.presets import PRACTISED_LIMITS
+from trainer.environments.quadrotor.presets import BPTT_LIMITS
 from trainer.episodes import action_ends
 
 _GENTLE = {"actor_rate": 0.03, "initial_std": 0.25, "final_std": 0.08, "critic_warmup": 40}
@@ -27,7 +27,7 @@ def fine_tuning_settings(policy: Policy, recipe: Recipe, chosen: dict[str, Any])
     if "observation" in recipe.applicable("ppo") and not (facts | chosen).get("observation"):
         raise CodegenError("the policy does not say what it observes; give `observation`")
     # PPO's exploration would blunt a policy that learned through the dynamics.
-    usual = recipe.settings(facts | chosen).algorithm if policy.error_limits == PRACTISED_LIMITS else "ppo"
+    usual = recipe.settings(facts | chosen).algorithm if policy.error_limits == BPTT_LIMITS else "ppo"
     algorithm = chosen.get("algorithm", usual)
     gentle = _GENTLE_BPTT if algorithm == "bptt" else _GENTLE
     gentle = {name: value for name, value in gentle.items() if name in recipe.applicable(algorithm)}

@@ -90,7 +90,6 @@ def _evaluate(policy: Policy, scenario: Scenario, trial: Trial, tuning: Tuning) 
     layer = ", in its flight layer" if scenario.flight else ""
     code = f"{tuning.precision} for {tuning.machine.name}{layer}, compiled for this machine"
     setting = [("Code", code), ("SHA-256", policy.sha256), *scenario.setting, ("Seed", str(trial.seed))]
-    setting += [("Trained", str(policy.conditions))] if policy.conditions else []
     setting += flaw_rows(policy)
     with progress(f"Running in {trial.env}") as start:
         return evaluate(policy, tuning.lower(policy).program, scenario._replace(setting=setting), start)
@@ -103,6 +102,7 @@ def _print(evaluation: Evaluation, judged: Verdict | None, report: Path) -> None
     print_table(evaluation.setting)
     print()
     print_table((heading, f"{compiled:>18}{reference:>18}") for heading, compiled, reference in figures)
+    print("Return is an episode's summed reward. Jitter is the mean change of an action in a step.")
     if evaluation.comparison:
         print()
         trials = [("", "policy", "geometric", "goal"), *evaluation.comparison.rows()]

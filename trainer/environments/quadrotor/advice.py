@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from codegen.flight.aircraft import Aircraft
-from trainer.environments.quadrotor import courses
+from trainer.environments.quadrotor.differentiable import curriculum
 from trainer.environments.quadrotor.presets import presets
 from trainer.settings import Settings
 
@@ -12,12 +12,12 @@ _LATE, _SLOW = 0.04, 0.12  # seconds: of delay, and of the motors' rise
 
 
 def practised(aircraft: Aircraft, settings: Settings) -> str:
-    much, (shortest, longest) = settings.randomisation, courses.delays(aircraft, settings)
-    load = "" if aircraft.family else f" a mass {courses.mass_share(aircraft, much):.0%} off,"
+    much, (shortest, longest) = settings.randomisation, curriculum.delays(aircraft, settings)
+    load = "" if aircraft.family else f" a mass {curriculum.mass_share(aircraft, much):.0%} off,"
     return (
         f"{1000 * shortest:.0f} to {1000 * longest:.0f} ms of delay,{load}"
-        f" wind of {much * courses.WIND:g} m/s,"
-        f" and a centre of mass {much * courses.CENTRE_OF_MASS:.0%} of an arm off"
+        f" wind of {much * curriculum.WIND:g} m/s,"
+        f" and a centre of mass {much * curriculum.CENTRE_OF_MASS:.0%} of an arm off"
     )
 
 

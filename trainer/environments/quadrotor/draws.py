@@ -3,7 +3,7 @@
 import numpy as np
 
 from codegen.flight.aircraft import Aircraft
-from codegen.flight.dynamics import ROTATION, lag_left, mixing
+from codegen.flight.dynamics import lag_left, mixing, rotations
 from codegen.flight.state import State
 from trainer.arrays import Array
 from trainer.settings import Settings
@@ -21,7 +21,7 @@ def draw_starts(state: State, rng: np.random.Generator) -> None:
     state.between("velocity", "rates")[:] = rng.uniform(-1, 1, (6, count)) * upset
     axis, half_angle = rng.normal(size=(3, count)), rng.uniform(0, 0.5, count) * upset
     q = np.vstack([np.cos(half_angle), np.sin(half_angle) * axis / np.linalg.norm(axis, axis=0)])
-    state.quaternion[:], state.rotation[:] = q, ROTATION @ (q[:, None] * q).reshape(16, count)
+    state.quaternion[:], state.rotation[:] = q, rotations(q)
     state.rotors[:] = rng.uniform(0, 0.5, (4, count))
     state.actions.reshape(-1, 4, count)[:] = 2 * state.rotors - 1
     state.past_rates.reshape(-1, 3, count)[:] = state.rates

@@ -6,28 +6,30 @@ from typing import Any
 from codegen.model.airframe import USUAL_LATENCY
 from codegen.model.terms import ErrorLimits
 from codegen.options import RAPTOR_OBSERVATION
+from trainer.environments.quadrotor.differentiable.observation_gradient import without_gradient
 from trainer.environments.quadrotor.sensors import observed_terms
-from trainer.environments.quadrotor.sight import without_gradient
 from trainer.settings import SETTINGS, Settings
 
-PRACTISED_LIMITS = ErrorLimits(position=1.0, velocity=3.0, yaw=1.0)
+BPTT_LIMITS = ErrorLimits(position=1.0, velocity=3.0, yaw=1.0)
 
 _BPTT = {
     "algorithm": "bptt",
     "network": "gru",
-    "hidden": (48, 16),
+    "hidden": (32, 24),
     "observation": f"{RAPTOR_OBSERVATION}.TargetAcceleration",
-    "steps": 4_600_000,
+    "steps": 2_500_000,
     "environments": 64,
     "step_limit": 400,
-    "learning_rate": 0.012,
+    "learning_rate": 0.016,
+    "horizon": 80,
     "momentum": 0.8,
     "discount": 0.996,
     "gradient_norm": 0.15,
     "trim": False,
 }
-_BPTT_RAPTOR = {"observation": RAPTOR_OBSERVATION}
-_BPTT_FAMILY = {"network": "raptor", "steps": 10_000_000, "environments": 80, "learning_rate": 0.008}
+_BPTT_RAPTOR = {"observation": RAPTOR_OBSERVATION, "steps": 3_200_000, "learning_rate": 0.02}
+_BPTT_MIXED = {"steps": 2_100_000}  # a mixer makes each step dearer
+_BPTT_FAMILY = {"network": "raptor", "steps": 7_000_000, "environments": 80, "learning_rate": 0.016}
 _NOT_FOR_BPTT = ("batch", "initial_std", "critic_hidden")
 _MLP = {
     "steps": 2_600_000,
@@ -81,9 +83,10 @@ def presets(chosen: Mapping[str, Any], *, built_in: bool) -> dict[str, Any]:
     aircraft, algorithm = chosen.get("aircraft"), chosen.get("algorithm")
     latency = aircraft.airframe.latency if aircraft else USUAL_LATENCY
     if algorithm == "bptt" or (algorithm is None and built_in and _suits_bptt(chosen)):
-        result = _BPTT | (_BPTT_FAMILY if aircraft and aircraft.family else {})
-        result |= _BPTT_RAPTOR if chosen.get("network", result["network"]) == "raptor" else {}
-        return result | {"delay": round(latency + 0.01, 6)}
+        family = _BPTT_FAMILY if aircraft and aircraft.family else {}
+        raptor = _BPTT_RAPTOR if chosen.get("network", family.get("network")) == "raptor" else {}
+        mixed = _BPTT_MIXED if str(chosen.get("action")).startswith("thrust_") else {}
+        return _BPTT | raptor | family | mixed | {"delay": round(latency + 0.01, 6)}
     return (_SAC if algorithm == "sac" else _ppo_presets(chosen)) | {"delay": round(latency + 0.005, 6)}
 
 

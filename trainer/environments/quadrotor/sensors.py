@@ -1,7 +1,7 @@
 """The usual sizes, the noise and the mirror images of what the policy and the critic observe."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,6 +65,12 @@ _QUANTITIES = {
     "gains": Quantity("rotors", 10, 0, (1,)),
     "delay": Quantity("scalar", 0.5),
 }
+# Far from its target, where only bptt flies, the scales above would saturate a GRU.
+WIDE_SCALES = {
+    **dict.fromkeys(("position", "body_target"), (2.5, 2.5, 3.0)),
+    **dict.fromkeys(("velocity", "body_velocity"), (1.0,)),
+    "actions": (2.0,),
+}
 # The state keeps the past of the rates only.
 _OBSERVABLE = [
     name
@@ -113,13 +119,20 @@ def reflections(airframe: Airframe, action: Action) -> list[Reflection]:
 
 
 class Sensors:
-    def __init__(self, parts: Sequence[Term], hover_speed: float, resting_action: Array) -> None:
+    def __init__(
+        self,
+        parts: Sequence[Term],
+        hover_speed: float,
+        resting_action: Array,
+        scales: Mapping[str, Sequence[float]],
+    ) -> None:
+        """`scales` replace those of some quantities."""
         self._parts = parts
         centres = {"rotors": hover_speed, "actions": resting_action, "oldest_actions": resting_action}
         gains, offsets = self._each(lambda part: part.scale), self._each(lambda part: part.offset)
         self.noise = gains * self._each(lambda part: _QUANTITIES[part.quantity].noise)
         centre = self._each(lambda part: centres.get(part.quantity, _QUANTITIES[part.quantity].centre))
-        scale = self._each(lambda part: _QUANTITIES[part.quantity].scale)
+        scale = self._each(lambda part: scales.get(part.quantity, _QUANTITIES[part.quantity].scale))
         self.scaling = Standardize(gains * centre + offsets, scale / np.abs(gains))
 
     @property

@@ -13,13 +13,19 @@ from codegen.flight.dynamics import Dynamics
 from codegen.flight.state import State
 from codegen.model.actions import Rotors, RotorSpeeds, ThrustRates, action_named
 from codegen.model.interface import Interface
-from codegen.model.terms import UNLIMITED, ErrorLimits, Situation, Term
+from codegen.model.terms import UNLIMITED, ErrorLimits, Term
 from codegen.model.training import Conditions
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.environments.quadrotor import draws
-from trainer.environments.quadrotor.presets import PRACTISED_LIMITS, presets
-from trainer.environments.quadrotor.sensors import Sensors, observed_terms, reflections, with_history
+from trainer.environments.quadrotor.presets import BPTT_LIMITS, presets
+from trainer.environments.quadrotor.sensors import (
+    WIDE_SCALES,
+    Sensors,
+    observed_terms,
+    reflections,
+    with_history,
+)
 from trainer.mirrors import Symmetry
 from trainer.settings import Settings
 
@@ -55,7 +61,7 @@ class Quadrotor(Environment):
         self.conditions = Conditions(settings.task, settings.noise, settings.delay, settings.randomisation)
         observation = with_history(settings.observation, settings.action_history)
         inputs, action = observed_terms(observation), action_named(settings.action)
-        limits = PRACTISED_LIMITS if settings.algorithm == "bptt" else self.error_limits
+        limits = BPTT_LIMITS if settings.algorithm == "bptt" else self.error_limits
         self.error_limits = limits if settings.clip_errors else None
         self.interface = Interface(inputs, action, settings.control_hz, frame, self.error_limits or UNLIMITED)
         self.rotors = Rotors(frame, device.xp)
@@ -92,7 +98,8 @@ class Quadrotor(Environment):
         users = (
             [Term("", 0, size=self.interface.user_size, quantity="user")] if self.interface.user_size else []
         )
-        self.sensors, critic = (Sensors(parts, hover, resting) for parts in (inputs, privileged + users))
+        self.sensors = Sensors(inputs, hover, resting, WIDE_SCALES if settings.algorithm == "bptt" else {})
+        critic = Sensors(privileged + users, hover, resting, {})
         self.observation_scaling, self.privileged_scaling = self.sensors.scaling, critic.scaling
         is_centred = self.centred_reward or type(self).reward is Quadrotor.reward
         if is_centred and self.inherits("observe", "advance", "step") and not self.interface.user_size:
@@ -136,7 +143,7 @@ class Quadrotor(Environment):
         if noise is not None:
             state.noise[0] = put(noise)
         if delay is not None:
-            steps = np.broadcast_to(np.multiply(delay, self.settings.control_hz), self.count)
+            steps = np.broadcast_to(delay, self.count) * self.settings.control_hz
             if not 0 <= steps.min() <= steps.max() <= len(state.delay_weights) - 1 + 1e-9:
                 raise CodegenError(f"the delay must be from 0 to the settings' {self.settings.delay:g} s")
             state.delay[0] = put(steps)
@@ -170,19 +177,21 @@ class Quadrotor(Environment):
     def _privileged(self) -> list[Term]:
         settings, delays = self.settings, len(self.state.delay_weights)
         names = ["position", "rotation", "velocity", "rates", "rotors"]
-        names += ["lift", "angular_acceleration"] * self.aircraft.family
-        names += ["traits", "gains"] * (settings.randomisation > 0 or self.aircraft.family)
-        names += ["drift"] * (settings.task == "track" or self.aircraft.family)
-        names += ["delay"] * (delays > 1)
+        if self.aircraft.family:
+            names += ["lift", "angular_acceleration"]
+        if settings.randomisation > 0 or self.aircraft.family:
+            names += ["traits", "gains"]
+        if settings.task == "track" or self.aircraft.family:
+            names.append("drift")
+        if delays > 1:
+            names.append("delay")
         pending = max(delays - 1, settings.reward_jitter > 0)
         sizes = {name: len(self.state.rows[name]) for name in names} | {"actions": 4 * pending}
         return [Term(name, 0, size=size, quantity=name) for name, size in sizes.items() if size]
 
     def _seen(self, state: State) -> Array:
         interface = self.interface
-        now = Situation(
-            state.position, state.velocity, state.quaternion, state.rates, state.actions, state.past_rates
-        )
+        now = state.situation()
         if "target_acceleration" in interface.quantities:
             now = now._replace(target_acceleration=state.path_peak * np.sin(state.path_phase))
         return interface.view(now._replace(user=self._user()) if interface.user_size else now).observation()
@@ -196,7 +205,8 @@ class Quadrotor(Environment):
     def _hovering(self) -> tuple[Array, Array]:
         state = State(1, *self.state.lengths)
         actions = self.interface.action.hovering(self.rotors, hover_speeds(self.aircraft.airframe))
-        state.quaternion[0], state.actions.reshape(-1, 4)[:] = 1, actions
+        state.quaternion[0] = state.rotation[::4] = 1
+        state.actions.reshape(-1, 4)[:] = actions
         return self._seen(state)[:, 0], actions
 
     def draw_episodes(self, rng: np.random.Generator, count: int) -> State:

@@ -1,12 +1,13 @@
-"""What an episode of practice draws: its start, its load, its weather and its target's path."""
+"""What an episode draws: its start, its load, its weather and its target's path."""
 
 import numpy as np
 
 from codegen.flight.aircraft import Aircraft, hover_speeds
 from codegen.flight.disturbances import Disturbances
-from codegen.flight.dynamics import ROTATION
+from codegen.flight.dynamics import rotations, turned
 from codegen.flight.state import State
-from codegen.model.airframe import USUAL_LATENCY, arm_length
+from codegen.model.actions import ThrustRates
+from codegen.model.airframe import GRAVITY, USUAL_LATENCY, Airframe, arm_length
 from trainer.arrays import Array
 from trainer.environments.quadrotor import draws
 from trainer.settings import Settings
@@ -20,13 +21,22 @@ _DRAG = 0.6
 _SAG = 0.004
 
 _LEAST_LIFT, _AMPLE_LIFT = 1.2, 1.5  # in weights
-_HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.12  # shares of the episodes
+_RATE_SHARE = 0.6  # of a rate command's range, that holding level may take
+_HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.16  # shares of the episodes
 _THROW_SPEEDS = (3, 9)
 _PATH_ACCELERATION = np.array([[2.2], [2.2], [0.6]])  # of each of an axis's two sines
 _PATH_FREQUENCY = (0.5, 3)  # rad/s
 _STILL_TARGETS = 0.35
+_LANDED, _LOWEST = (
+    0.8,
+    0.2,
+)  # metres: the most that a target is under the floor, and the least to take off for
+_WAITS, _LAUNCHES = (
+    0.6,
+    0.15,
+)  # the share of those on a floor that wait, and the chance that a rollout ends a wait
 _JUMPS = 0.15  # the chance, between two rollouts, that the target jumps, and that it turns
-_JUMP, _TURN = 2.5, 1.1  # the most, in metres and radians
+_JUMP, _TURN = 2.5, 1.7  # the most, in metres and radians
 
 
 def delays(aircraft: Aircraft, settings: Settings) -> tuple[float, float]:
@@ -45,7 +55,8 @@ def vary_episodes(state: State, rng: np.random.Generator, aircraft: Aircraft, se
     np.copyto(state.rotors, hover_speeds(frame)[:, None], where=kind > _HARD_STARTS)
     state.velocity += _directions(rng, 3, count) * rng.uniform(*_THROW_SPEEDS, count) * (kind > 1 - _THROWS)
     state.actions *= rng.random(count) < 0.5  # the flight layer starts them at 0
-    steps = rng.uniform(*delays(aircraft, settings), count) * settings.control_hz
+    shortest, longest = delays(aircraft, settings)
+    steps = rng.uniform(shortest, longest, count) * settings.control_hz
     state.delay_weights[:] = draws.delay_weights(steps, len(state.delay_weights))
     if not aircraft.family:
         mass = 1 + mass_share(aircraft, much) * rng.uniform(-0.8, 1, count)
@@ -69,6 +80,15 @@ def draw_disturbances(rng: np.random.Generator, aircraft: Aircraft, much: Array)
     return drawn
 
 
+def limit_imbalance(
+    state: State, disturbances: Disturbances, airframe: Airframe, action: ThrustRates
+) -> None:
+    """A slow rate loop answers a centre of mass that is off only with a rate that is out of range."""
+    torques = _RATE_SHARE * airframe.inertia[1::-1, None] * [[action.y], [action.x]] * state.bandwidth
+    most = torques / (airframe.mass * GRAVITY)
+    np.clip(disturbances.centre_of_mass, -most, most, out=disturbances.centre_of_mass)
+
+
 def draw_paths(rng: np.random.Generator, much: Array) -> Array:
     """The peak acceleration, the frequency and the phase of two sines on each axis: [3, 2, 3, aircraft]."""
     shape = (2, 3, len(much))
@@ -77,14 +97,36 @@ def draw_paths(rng: np.random.Generator, much: Array) -> Array:
 
 
 def park(state: State, disturbances: Disturbances, rng: np.random.Generator) -> None:
-    """Puts some aircraft on a floor, with stopped rotors, below and beside their targets."""
+    """Puts some aircraft on a floor, with stopped rotors. Some take off at once, and others wait."""
     count = len(disturbances.floor)
     parked = rng.random(count) < TAKE_OFFS
-    place = np.vstack([_within(rng, 1.5 * _JUMP, 2, count), -rng.uniform(0.2, _JUMP, count)])
+    place = np.vstack([_within(rng, 1.5 * _JUMP, 2, count), -rng.uniform(_LOWEST, _JUMP, count)])
+    waits = parked & (rng.random(count) < _WAITS)
+    near = _LANDED * rng.uniform(-1, 1, (3, count)) * rng.random(count) ** [[2], [2], [1]]
+    np.copyto(place, near * [[1], [1], [1.5]], where=waits)
     state.between("position", "rotors")[:, parked] = 0
     state.position[:, parked], state.quaternion[0, parked] = place[:, parked], 1
-    disturbances.floor[parked] = state.position[2, parked]
+    disturbances.floor[parked], disturbances.held[:] = state.position[2, parked], waits
     _turn(state, rng, parked)
+
+
+def launch(state: State, disturbances: Disturbances, rng: np.random.Generator, which: Array) -> None:
+    """Releases some of those that wait on a floor, and gives them a target above it."""
+    floor, held = disturbances.floor, disturbances.held
+    launched = which & (held > 0) & (rng.random(len(held)) < _LAUNCHES)
+    rises = rng.uniform(1.5 * _LANDED + _LOWEST, _JUMP, len(held)) * (launched & (floor > -_LOWEST))
+    state.position[2] -= rises
+    floor -= rises
+    held[launched] = 0
+    state.rotors *= rng.random(len(held)) > 0.5 * launched  # half were disarmed
+
+
+def ease(state: State, disturbances: Disturbances, hover_speed: float, shares: Array) -> None:
+    """Leaves these shares of what would flip a policy that cannot yet fly, and so teach it nothing."""
+    for rows in (state.between("position", "rates"), state.wind, disturbances.wind, disturbances.floor):
+        rows *= shares
+    state.rotors += (1 - shares) * (hover_speed - state.rotors)
+    disturbances.centre_of_mass *= shares
 
 
 def jump_targets(state: State, rng: np.random.Generator, which: Array) -> None:
@@ -94,9 +136,8 @@ def jump_targets(state: State, rng: np.random.Generator, which: Array) -> None:
 
 
 def _turn(state: State, rng: np.random.Generator, which: Array) -> None:
-    half, q = rng.uniform(-_TURN, _TURN, len(which)) / 2 * which, state.quaternion
-    q[:] = np.cos(half) * q + np.sin(half) * q[::-1] * [[-1], [-1], [1], [1]]
-    state.rotation[:] = ROTATION @ (q[:, None] * q).reshape(16, -1)
+    state.quaternion[:] = turned(state.quaternion, 2, rng.uniform(-_TURN, _TURN, len(which)) * which)
+    state.rotation[:] = rotations(state.quaternion)
 
 
 def _directions(rng: np.random.Generator, size: int, count: int) -> Array:

@@ -1,11 +1,19 @@
-"""What a rollout of practice costs, and the gradient of that. Arrays are [steps, values, aircraft]."""
+"""What a rollout costs, and the gradient of that. Arrays are [steps, values, aircraft]."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.arrays import Array
-from trainer.environments.quadrotor.gradients import MOTION, POSITION, RATES, TURN, VELOCITY, Track, lengths
+from trainer.environments.quadrotor.differentiable.dynamics_gradient import (
+    MOTION,
+    POSITION,
+    RATES,
+    TURN,
+    VELOCITY,
+    Track,
+    lengths,
+)
 
 
 class Length(NamedTuple):
@@ -23,13 +31,14 @@ _POSITION = Length(2, 0.01)
 _VELOCITY = Length(0.4, 0.05)
 _RATES = Length(0.1, 0.2)
 _YAW = Length(2, 0.01)  # of the sine of half the angle
-_JITTER = Length(0.5, 0.02)
+_JITTER = Length(0.6, 0.02)
+_WINDING = Length(3, 0.05)  # unchecked, it grows for as long as the wait, and flips the aircraft at take-off
 _APPROACH = 2.0  # m/s, towards a target that is far away
 _FAST, _OVERSPEED = 1.7, Length(1, 0.2)  # m/s on any axis, and the cost of more
-_TILT = 1.2  # of the square of the sine of half the angle
+_TILT = 2.0  # of the square of the sine of half the angle
 _STEEP, _OVERTILT = 0.15, 120  # that square at 46 degrees, and the cost of the square of more
 _EXCESS = 0.3  # of the square of what an action has past its bounds, where nothing else would bring it back
-_CALM = 0.3  # about what a step of a good hover costs
+_CALM = 0.15  # about half of what a step of a good hover costs
 
 
 class Costs:
@@ -38,13 +47,17 @@ class Costs:
     Without the root, the few that are far from their target would drown out the millimetres of the rest.
     """
 
-    def __init__(self, track: Track, outputs: Array) -> None:
+    def __init__(self, track: Track, outputs: Array, winding: Array) -> None:
+        """`winding` is the part of the outputs that steers an aircraft which is held on the floor."""
         moving, self.by_motion = _motion_costs(track)
         jitter, self.by_action = _JITTER(track["action_change"][1:])
         self.by_action[:-1] -= self.by_action[1:].copy()
         excess = outputs - outputs.clip(-1, 1)
-        self.by_output = 2 * _EXCESS * excess
-        self.means = (moving + jitter + _EXCESS * (excess * excess).sum(1, keepdims=True)).mean((0, 1))
+        wound, self.by_output = _WINDING(winding)
+        self.by_output += 2 * _EXCESS * excess
+        self.means = (moving + jitter + wound + _EXCESS * (excess * excess).sum(1, keepdims=True)).mean(
+            (0, 1)
+        )
 
         roots = np.sqrt(self.means + _CALM)
         self.loss = 2 * float(roots.mean())

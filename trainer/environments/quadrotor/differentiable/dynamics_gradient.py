@@ -32,7 +32,7 @@ class Track:
         return self._all[:, self._rows[name].start : self._rows[name].stop]
 
 
-def crossing(vectors: Array, out: Array) -> None:
+def _crossing(vectors: Array, out: Array) -> None:
     """Writes the matrices of `vectors` x ..., as [steps, 3, 3, aircraft]. Their diagonal is left as it is."""
     for axis in range(3):
         following, last = (axis + 1) % 3, (axis + 2) % 3
@@ -52,7 +52,7 @@ def times(matrices: Array, vectors: Array) -> Array:
     return result
 
 
-class Reverse:
+class DynamicsGradient:
     """The dynamics, backwards. `motion` is the gradient at the end of the step that `step` is given next."""
 
     def __init__(self, airframe: Airframe, dynamics: DisturbedDynamics, state: State, track: Track) -> None:
@@ -72,7 +72,7 @@ class Reverse:
 
         # From the gradient of the acceleration to those of the turn and of the lift.
         self._pushing = zeros(steps, 4, 3)
-        crossing(lift * rotation[:, :, 2], self._pushing)
+        _crossing(lift * rotation[:, :, 2], self._pushing)
         self._pushing[:, 3] = rotation[:, :, 2]
         # From the gradients of the rates and of the turn to the change in that of the rates.
         self._spinning = zeros(steps, 3, 6)
