@@ -44,7 +44,7 @@ class Gates(Quadrotor):
         aside = state.position - through * (state.position * through).sum(0)
         off = np.linalg.norm(state.velocity - 0.6 * through + 2 * aside, axis=0)
         turning = 0.03 * np.linalg.norm(state.rates, axis=0) + np.abs(state.quaternion[3])
-        return 2.5 - 0.6 * off - np.linalg.norm(aside, axis=0) - turning
+        return 2.5 - 0.6 * off - 2 * np.linalg.norm(aside, axis=0) - turning
 
     def advance(self, actions):
         rewards, failed, _ = super().advance(actions)
@@ -59,7 +59,7 @@ class Gates(Quadrotor):
         return None  # there is no place to end at, so only the return is scored
 
 
-def main(out="runs/gates", steps=3_000_000):
+def main(out="runs/gates", steps=6_000_000):
     run = trainer.train(Gates, out, observation=OBSERVATION, steps=steps)
     print(run.policy.score)
     # Export cannot simulate the gates, so it needs to be told that training has flown them.
