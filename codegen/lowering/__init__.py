@@ -30,6 +30,7 @@ _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 # a small network without tables would wait longer than in plain loops.
 _SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 480
 _SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
+_SERIAL_MOST_PRICE = 2  # past it, little flash is saved for many cycles
 _SERIAL_BYTES_PRICE = 0.4  # at int8, where code is much of what it waits for
 
 
@@ -140,7 +141,11 @@ def _within_flash(
             for label, width in program.wider_layers.items()
         )
         limit = 1.2 * bits / 8 + room
-        if has_serial_limit and not any(op.tables for op in program.ops):
+        if (
+            has_serial_limit
+            and tuning.byte_price < _SERIAL_MOST_PRICE
+            and not any(op.tables for op in program.ops)
+        ):
             limit = min(limit, _SERIAL_FLASH_SHARE * 4 * policy.parameter_count + _SERIAL_FLASH_ROOM)
         if program.flash_bytes <= limit:
             break
