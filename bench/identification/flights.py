@@ -49,5 +49,5 @@ def flown(truth: Truth) -> list[str]:
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         truth = crazyflie() if name == "crazyflie" else replace(Truth.drawn(int(name)), latency=LATENCY)
-        figures = zip([*(trial.name for trial in TRIALS), "jitter"], flown(truth), strict=True)
+        figures = zip([*(trial.name for trial in TRIALS), "jitter", "firmware"], flown(truth), strict=True)
         print(f"{name}, {truth.mass:.3f} kg:", "; ".join(map(" ".join, figures)), flush=True)
