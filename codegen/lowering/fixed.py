@@ -272,6 +272,7 @@ class _Lowering(IntegerCalls):
 
     def _standardised(self, size: int, reader: Layer | None) -> Scale | None:
         """Takes over a scale, and any clip after it, that the floats end in."""
+        clip: Clip | None
         match [step.layer for step in self.waiting]:
             case [*earlier, Rescale() as rescale]:
                 clip = None

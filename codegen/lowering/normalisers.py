@@ -63,7 +63,7 @@ def standardising(
         return None
     scale, full = np.where(used, scale, 1), np.where(used, wanted * FULL, 1)
     bounds = [np.where(used, bound, 0) / scale for bound in (clip.low, clip.high)] if clip else []
-    mean, reach = np.where(used, -offset / scale, 0), np.abs([full / scale, *bounds]).max(axis=0)
+    mean, reach = np.where(used, -offset / scale, 0), np.abs(np.stack([full / scale, *bounds])).max(axis=0)
     if not (reach * scale <= _WIDEST_CLIP * full).all():
         return None
     top = 127 + np.frexp(1.001 * (np.abs(mean) + reach))[1]

@@ -197,8 +197,8 @@ class _Planner:
     def call(self, op: Op, sources: Sequence[_Span]) -> _Span:
         places, initial = tuple(source.place for source in sources), op.initial_memory
         target = self.tensor(op.writes, op.scratch_size, len(self.loops)) if op.writes else None
-        memory = () if initial is None else (self.remembered(initial), len(initial))
-        self.body.append(call := Call(op, places, target, self.constant(op), *memory))
+        memory, size = (None, 0) if initial is None else (self.remembered(initial), len(initial))
+        self.body.append(call := Call(op, places, target, self.constant(op), memory, size))
         self.tables |= op.tables
         if target and op.gives_finite:
             self.finite.add(target.array)

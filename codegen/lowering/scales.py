@@ -97,7 +97,8 @@ def unit_of_terms(reach: Floats, largest_factor: Floats) -> Floats:
 
 
 def _reach(scale: Scale) -> Floats:
-    return np.maximum(-scale.low, scale.high)
+    reach: Floats = np.maximum(-scale.low, scale.high)
+    return reach
 
 
 def input_weights(layer: Layer) -> Floats:

@@ -7,7 +7,7 @@ have values, so a list of that length always serves.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class SparseDense(FixedDense):
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
         matrix = words.reshape(-1, self.size).T
         weights, linear = np.split(matrix[:, 2:], [self.inputs], axis=1)
-        biases = {"biases": matrix[:, 0], "linear_biases": matrix[:, 1]}
+        biases: dict[str, Any] = {"biases": matrix[:, 0], "linear_biases": matrix[:, 1]}
         return replace(self, weights=weights, linear_weights=linear, **biases)
 
     def sums(self, value: Block) -> Array:
@@ -129,6 +129,9 @@ def sparse(first: FixedDense, second: FixedDense, tuning: Tuning) -> list[Op]:
     weights, biases = np.rint(-scaled @ first.weights), np.rint(scaled @ first.biases) + second.biases
     if max(np.abs(weights).max(), np.abs(biases).max()) >= FULL:
         return [first, second]
-    same = {field.name: getattr(second, field.name) for field in fields(second)} | {"tiling": tiling}
-    linear = {"linear_weights": weights.astype(np.int64), "linear_biases": biases.astype(np.int64)}
-    return [replace(first, relu=False, returns="negatives"), SparseDense(**same, **linear, columns=columns)]
+    same: dict[str, Any] = {field.name: getattr(second, field.name) for field in fields(second)}
+    same |= {"linear_weights": weights.astype(np.int64), "linear_biases": biases.astype(np.int64)}
+    return [
+        replace(first, relu=False, returns="negatives"),
+        SparseDense(**same | {"tiling": tiling}, columns=columns),
+    ]
