@@ -10,6 +10,7 @@ import numpy as np
 from codegen.lowering.fixed_ops import FixedDense, GruSums
 from codegen.lowering.ops import CALL_BYTES, Array, Copy, Kind, Op
 from codegen.lowering.products import Product
+from codegen.lowering.sparse import SparseDense
 from codegen.lowering.tiling import Tuning
 
 
@@ -55,6 +56,14 @@ class Loop(NamedTuple):
 def calls_in(body: Iterable[Call | Loop]) -> Iterator[Call]:
     for part in body:
         yield from calls_in(part.body) if isinstance(part, Loop) else [part]
+
+
+def _skipped(body: Iterable[Call | Loop]) -> Iterator[int]:
+    for part in body:
+        if isinstance(part, Loop):
+            yield part.turns * sum(_skipped(part.body))
+        elif isinstance(op := part.op, SparseDense):
+            yield op.size * (op.inputs - op.columns.length)
 
 
 class Constant(NamedTuple):
@@ -139,6 +148,18 @@ class Program:
     @property
     def constant_bytes(self) -> int:
         return 4 * sum(constant.values.size for constant in self.constants.values())
+
+    @property
+    def skipped_multiply_adds(self) -> int:
+        return sum(_skipped(self.body))
+
+    @property
+    def read_bytes(self) -> int:
+        """Of the constants, in one step."""
+        sparse = (op for op in self.ops if isinstance(op, SparseDense))
+        return self.constant_bytes - 4 * sum(
+            op.constants.size - op.size * (1 + op.columns.length) for op in sparse
+        )
 
     @property
     def flash_bytes(self) -> int:

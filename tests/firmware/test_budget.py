@@ -25,8 +25,8 @@ def wide(units):
     ("firmware", "units", "needs"),
     [
         ("crazyflie", 506, r"1,0\d\d,\d+ bytes of flash .* microseconds"),
-        ("crazyflie", 200, r"at least [\d,]+ microseconds a step \(700 .*int16"),
-        ("betaflight", 160, r"at least \d+ microseconds a step \(500"),
+        ("crazyflie", 260, r"at least [\d,]+ microseconds a step \(700 .*int16"),
+        ("betaflight", 212, r"at least \d+ microseconds a step \(500"),
         ("px4", 506, "bytes of flash"),
     ],
 )

@@ -23,8 +23,9 @@ class Budget(NamedTuple):
 
     def least_step_us(self, policy: Policy, program: Program) -> float:
         multiply_adds = sum(agents * leaf.multiply_adds for leaf, agents in policy.network.leaves())
+        multiply_adds -= program.skipped_multiply_adds
         flash = self.board.flash
-        uncached_lines = max(program.constant_bytes / flash.line_bytes - flash.data_lines, 0)
+        uncached_lines = max(program.read_bytes / flash.line_bytes - flash.data_lines, 0)
         each = _LEAST_CYCLES[self.board.target.family][program.weight_bits < 32]
         return 1e6 * (each * multiply_adds + flash.wait_cycles * uncached_lines) / self.board.clock_hz
 
