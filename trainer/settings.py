@@ -31,7 +31,7 @@ class Settings:
 
     algorithm: str = _setting("run", "ppo", "the learning algorithm", choices=" ".join(ALGORITHMS))
     seed: int = _setting("run", 0, "the same seed repeats a run exactly", 0, 2**63 - 1)
-    steps: int = _setting("run", 300_000, "environment steps in all", 1)
+    steps: int = _setting("run", 500_000, "environment steps in all", 1)
     environments: int = _setting("run", 16, "how many run side by side", 1, 2**20)
     step_limit: int = _setting("run", 0, "steps in an episode; 0 takes the environment's own", 0, 2**24)
     device: str = _setting("run", "cpu", "where the arrays live", choices="cpu cuda")
@@ -42,7 +42,7 @@ class Settings:
     symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
     trim: bool = _setting("network", True, "shift the saved actor's output to hold the known equilibrium")
 
-    learning_rate: float = _setting("learning", 4e-3, "Adam's step, which falls linearly to 0")
+    learning_rate: float = _setting("learning", 1.5e-3, "Adam's step, which falls linearly to 0")
     actor_rate: float = _setting("learning", 1.0, "the actor's share of that step")
     momentum: float = _setting("learning", 0.9, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")

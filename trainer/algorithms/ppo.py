@@ -14,6 +14,7 @@ from trainer.environments import Environment
 from trainer.nn import Network
 
 _SMALL_CHANGE = 0.05
+_PERSISTENT_SHARE = 0.1  # of a run
 
 
 class Minibatch(NamedTuple):
@@ -87,8 +88,8 @@ class PPO(Learner):
         return {name: float(on_host(value)) for name, value in metrics.items()}
 
     def _collect(self) -> Dataset:
-        # Some rewards show only to a push that is held. That blurs the gradient, so it is gone by half time.
-        renewal = (1 - self.settings.persistence) ** max(1 - 2 * self.progress, 0)
+        # Some rewards show only to a push that is held. That blurs the gradient, so it soon fades.
+        renewal = (1 - self.settings.persistence) ** max(1 - self.progress / _PERSISTENT_SHARE, 0)
         data = self.runner.collect(1 - renewal)
         self.steps += data.rewards.size
         return data
