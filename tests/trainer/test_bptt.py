@@ -74,8 +74,8 @@ def test_the_gradient_through_the_flight_matches_finite_differences(chosen, monk
 
     loss(0)
     gradient, first = actor.gradient.copy(), 0
-    for stage in actor.stages:
-        for name, array in stage.parameters.items():
+    for trainable in actor.trainables:
+        for name, array in trainable.parameters.items():
             part, first = slice(first, first + array.size), first + array.size
             if name != "initial_hidden_state":
                 way, size = np.zeros_like(gradient), np.linalg.norm(gradient[part])

@@ -54,3 +54,7 @@ def test_without_cupy_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(CodegenError, match=r"pip install '\.\[cuda\]'"):
         trainer.train("pendulum", device="cuda")
+
+
+def test_on_a_device_the_default_quadrotor_learns_by_ppo(cupy):
+    assert trainer.train("quadrotor", device="cuda", steps=1, environments=4).settings.algorithm == "ppo"

@@ -180,7 +180,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, e
     )
 
 
-@pytest.mark.parametrize("name", ["pendulum", "sac", "gymnasium", "quadrotor"])
+@pytest.mark.parametrize("name", ["pendulum", "sac", "gymnasium", "quadrotor", "distilled"])
 def test_runs_that_version_1_stored_still_resume(tmp_path, name):
     shutil.copytree(ROOT / "tests" / "trainer" / "runs_1" / name, tmp_path, dirs_exist_ok=True)
     ended = trainer.train(RUNS[name][0], tmp_path, resume=True)

@@ -18,7 +18,7 @@ from trainer.environments.quadrotor.differentiable.costs import Costs
 from trainer.environments.quadrotor.differentiable.observation_gradient import without_gradient
 from trainer.environments.quadrotor.differentiable.rollout import Rollout
 from trainer.nn import Network
-from trainer.nn.gru_stage import GRUStage
+from trainer.nn.trainable_gru import TrainableGRU
 from trainer.nn.unrolled import Unrolled
 from trainer.settings import SETTINGS
 
@@ -44,12 +44,12 @@ class BPTT(Learner):
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
         actor = new_actor(self.environment, rng, self.head, init, std=None)
-        for stage in actor.stages:
-            if init is None and isinstance(stage, GRUStage):
-                size = stage.layer.output_size
+        for trainable in actor.trainables:
+            if init is None and isinstance(trainable, TrainableGRU):
+                size = trainable.layer.output_size
                 # Mirror images pair the units within groups of four, so each group shares a value.
                 groups = np.linspace(*_UPDATE_BIASES, math.ceil(size / 4))
-                stage.parameters["biases_hidden"][size : 2 * size, 0] = np.repeat(groups, 4)[:size]
+                trainable.parameters["biases_hidden"][size : 2 * size, 0] = np.repeat(groups, 4)[:size]
         return [actor]
 
     @property

@@ -32,7 +32,7 @@ class Deployed:
 
         Training leaves an offset. Rotors speed up faster than they slow down, so exploration adds lift.
         """
-        last, put = self.network.stages[-1], environment.device.put
+        last, put = self.network.trainables[-1], environment.device.put
         if getattr(last.layer, "activation", None) is not Activation.IDENTITY:
             return
         rescale, memory = action_ends(environment)[1], self.network.memory(1)

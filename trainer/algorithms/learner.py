@@ -70,7 +70,7 @@ class Learner(ABC):
     def _centre(self, critics: list[Network], rewards: Array, going: Array) -> None:
         """Starts new critics at the mean value, which bootstrapping would take many updates to reach."""
         for critic in critics:
-            critic.stages[-1].parameters["biases"] += rewards.mean() / (
+            critic.trainables[-1].parameters["biases"] += rewards.mean() / (
                 1 - self.settings.discount * going.mean()
             )
 

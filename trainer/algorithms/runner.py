@@ -125,7 +125,7 @@ def _correlate(noise: Array, correlations: Array) -> None:
 
 def log_std_column(actor: Network) -> Array:
     """For all actions: agents share theirs."""
-    agents = actor.stages[-1].agents
+    agents = actor.trainables[-1].agents
     return (actor.log_std if agents == 1 else np.tile(actor.log_std, agents))[:, None]
 
 

@@ -42,9 +42,9 @@ class SOAP(Adam):
         super().__init__(network, betas=betas, weight_decay=weight_decay, gradient_norm=gradient_norm)
         self._layers: list[Array] = []  # each as one matrix of its weights' and biases' indices
         first = 0
-        for stage in network.stages:
+        for trainable in network.trainables:
             blocks = []
-            for name, array in stage.parameters.items():
+            for name, array in trainable.parameters.items():
                 if name != "initial_hidden_state":  # which has no gradient
                     blocks.append(first + np.arange(array.size).reshape(array.shape))
                 first += array.size

@@ -13,27 +13,33 @@ from codegen.model import GRU, MLP, Activation, Dense, Layer, MultiAgent, Sequen
 from codegen.model.containers import in_series, walk, with_leaves
 from trainer.arrays import CPU, Array, Device, on_host
 from trainer.mirrors import Mirror
-from trainer.nn.dense_stage import DenseStage
-from trainer.nn.gru_stage import GRUStage
-from trainer.nn.stage import Stage, Tape
-from trainer.nn.standardize_stage import StandardizeStage
+from trainer.nn.trainable import Tape, TrainableLayer
+from trainer.nn.trainable_dense import TrainableDense
+from trainer.nn.trainable_gru import TrainableGRU
+from trainer.nn.trainable_standardize import TrainableStandardize
 
-_STAGES: dict[type, type[Stage]] = {Dense: DenseStage, GRU: GRUStage, Standardize: StandardizeStage}
+_TRAINABLES: dict[type, type[TrainableLayer]] = {
+    Dense: TrainableDense,
+    GRU: TrainableGRU,
+    Standardize: TrainableStandardize,
+}
 
 
 class _Pass:
     """The layers, each with a tape that fits the last input."""
 
-    def __init__(self, stages: list[Stage], device: Device, dtype: type, recurrent: bool) -> None:
-        self.taped = [(stage, Tape(device, dtype)) for stage in stages]
+    def __init__(
+        self, trainables: list[TrainableLayer], device: Device, dtype: type, recurrent: bool
+    ) -> None:
+        self.taped = [(trainable, Tape(device, dtype)) for trainable in trainables]
         self._recurrent, self._shape = recurrent, tuple[int, ...]()
 
     def run(self, x: Array) -> Array:
         if x.shape != self._shape:
             self._fit(x.shape)
-        for stage, tape in self.taped:
+        for trainable, tape in self.taped:
             tape.x = x = x.reshape(tape.input_shape)
-            tape.y = x = stage.forward(x, tape)
+            tape.y = x = trainable.forward(x, tape)
         return x
 
     def _fit(self, shape: tuple[int, ...]) -> None:
@@ -43,9 +49,9 @@ class _Pass:
             raise CodegenError(f"the input is {list(shape)}, not [steps, {inputs}, batch]")
         steps = math.prod(shape[:-2])
         time = [steps] if steps > 1 or self._recurrent else []
-        for stage, tape in self.taped:
-            agents = [stage.agents] if stage.agents > 1 else []
-            tape.fit((*time, *agents, stage.layer.input_size, shape[-1]))
+        for trainable, tape in self.taped:
+            agents = [trainable.agents] if trainable.agents > 1 else []
+            tape.fit((*time, *agents, trainable.layer.input_size, shape[-1]))
         self._shape = shape
 
 
@@ -53,49 +59,57 @@ class Network:
     """Maps [steps, inputs, batch] to [steps, outputs, batch]. With the batch last, small layers run fastest.
 
     One step may also be given as [inputs, batch].
+
     `parameters` and `gradient` are flat vectors, so one call adds, copies, scales or compares all of them.
     `log_std` is learned if the last MLP has one, or if `std` is given.
     """
 
-    saved = ("parameters", "stages")
+    saved = ("parameters", "trainables")
 
     def __init__(
         self, layers: Layer, *, std: float | None = None, device: Device = CPU, dtype: type = np.float32
     ) -> None:
         self.layers, self.device = layers, device
-        self.stages = [_stage(leaf, agents, device, dtype) for leaf, agents in in_series(layers)]
+        self.trainables = [_trainable(leaf, agents, device, dtype) for leaf, agents in in_series(layers)]
         self._mirrors: list[tuple[Array, Array]] = []
 
-        arrays = [getattr(stage.layer, name) for stage in self.stages for name in stage.learned]
+        arrays = [
+            getattr(trainable.layer, name) for trainable in self.trainables for name in trainable.learned
+        ]
         stored = [n.log_std for n in walk(layers) if isinstance(n, MLP) and n.log_std is not None]
-        size = self.stages[-1].layer.output_size
+        size = self.trainables[-1].layer.output_size
         log_std = np.full(size, np.log(std)) if std else stored[-1] if stored else np.zeros(0)
         self.parameters = device.put(np.concatenate([a.ravel() for a in (*arrays, log_std)]), dtype)
         self.gradient, self._latest = np.zeros_like(self.parameters), np.zeros_like(self.parameters)
         first = 0
-        for stage in self.stages:
-            for name in stage.learned:
-                array = getattr(stage.layer, name)
-                for views, flat in ((stage.parameters, self.parameters), (stage.gradients, self._latest)):
+        for trainable in self.trainables:
+            for name in trainable.learned:
+                array = getattr(trainable.layer, name)
+                for views, flat in (
+                    (trainable.parameters, self.parameters),
+                    (trainable.gradients, self._latest),
+                ):
                     views[name] = flat[first : first + array.size].reshape(len(array), -1)
                 first += array.size
         self.log_std, self.log_std_gradient = self.parameters[first:], self.gradient[first:]
 
-        ends = np.cumsum([stage.memory_size for stage in self.stages]).tolist()
+        ends = np.cumsum([trainable.memory_size for trainable in self.trainables]).tolist()
         self._memory_rows = [
-            slice(end - s.memory_size, end) for s, end in zip(self.stages, ends, strict=True)
+            slice(end - s.memory_size, end) for s, end in zip(self.trainables, ends, strict=True)
         ]
         self.recurrent = ends[-1] > 0
-        self._kept, self._passing = (_Pass(self.stages, device, dtype, self.recurrent) for _ in range(2))
+        self._kept, self._passing = (_Pass(self.trainables, device, dtype, self.recurrent) for _ in range(2))
         self.taped = self._kept.taped
-        self._first_learned = next((i for i, stage in enumerate(self.stages) if stage.learned), 0)
+        self._first_learned = next((i for i, trainable in enumerate(self.trainables) if trainable.learned), 0)
 
     def memory(self, batch: int) -> Array:
         """The recurrent state at the start of an episode: [values, batch]."""
         memory = self.device.zeros(self._memory_rows[-1].stop, batch, dtype=self.parameters.dtype)
-        for stage, rows in zip(self.stages, self._memory_rows, strict=True):
-            if stage.memory_size:
-                memory[rows].reshape(stage.agents, -1, batch)[:] = stage.parameters["initial_hidden_state"]
+        for trainable, rows in zip(self.trainables, self._memory_rows, strict=True):
+            if trainable.memory_size:
+                memory[rows].reshape(trainable.agents, -1, batch)[:] = trainable.parameters[
+                    "initial_hidden_state"
+                ]
         return memory
 
     def evaluate(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
@@ -115,14 +129,14 @@ class Network:
         """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
         shape, dy = dy.shape, dy.astype(self.parameters.dtype, order="C")
         taped = self.taped[0 if to_input else self._first_learned :]
-        for stage, tape in reversed(taped):
-            goes_on = to_input or stage is not taped[0][0]
-            dy = stage.backward(dy.reshape(tape.y.shape), tape, goes_on, to_parameters)
+        for trainable, tape in reversed(taped):
+            goes_on = to_input or trainable is not taped[0][0]
+            dy = trainable.backward(dy.reshape(tape.y.shape), tape, goes_on, to_parameters)
         if to_parameters:
-            self.add_stage_gradients()
+            self.add_layer_gradients()
         return dy.reshape(*shape[:-2], -1, shape[-1]).copy() if to_input else None
 
-    def add_stage_gradients(self) -> None:
+    def add_layer_gradients(self) -> None:
         self.gradient += self._latest
 
     def _run(self, through: _Pass, x: Array, memory: Array | None, resets: Array | None) -> Array:
@@ -139,7 +153,7 @@ class Network:
 
     def track(self, x: Array) -> None:
         """Adds inputs to the running statistics of the first layer, if that standardizes."""
-        if isinstance(first := self.stages[0], StandardizeStage):
+        if isinstance(first := self.trainables[0], TrainableStandardize):
             first.track(x.reshape(len(x), first.agents, -1, x.shape[-1]))
 
     def zero_gradient(self) -> None:
@@ -160,8 +174,8 @@ class Network:
         """
         shares = [
             np.full(array.size, min(inputs / array.shape[1], 1) if index > self._first_learned else 1)
-            for index, stage in enumerate(self.stages)
-            for array in stage.parameters.values()
+            for index, trainable in enumerate(self.trainables)
+            for array in trainable.parameters.values()
         ]
         return self.device.put(np.concatenate([*shares, np.ones(len(self.log_std))]))
 
@@ -170,13 +184,13 @@ class Network:
 
         `tie_gradient` then keeps it so. A standardize layer must itself be symmetric.
         """
-        last = max(index for index, stage in enumerate(self.stages) if stage.learned)
+        last = max(index for index, trainable in enumerate(self.trainables) if trainable.learned)
         for number, (before, output) in enumerate(mirrors):
             parts: list[Mirror] = []
-            for index, stage in enumerate(self.stages):
-                if stage.learned:
-                    after = output if index == last else Mirror.swapping(stage.layer.output_size, number)
-                    parts += stage.mirrors(before, after).values()
+            for index, trainable in enumerate(self.trainables):
+                if trainable.learned:
+                    after = output if index == last else Mirror.swapping(trainable.layer.output_size, number)
+                    parts += trainable.mirrors(before, after).values()
                     before = after
             if len(self.log_std):
                 parts.append(output.unsigned())
@@ -196,8 +210,8 @@ class Network:
     def copy(self) -> Network:
         twin = Network(self.frozen(), device=self.device, dtype=self.parameters.dtype.type, std=self._any_std)
         twin.parameters[:], twin._mirrors = self.parameters, list(self._mirrors)
-        for theirs, ours in zip(twin.stages, self.stages, strict=True):
-            if isinstance(theirs, StandardizeStage) and isinstance(ours, StandardizeStage):
+        for theirs, ours in zip(twin.trainables, self.trainables, strict=True):
+            if isinstance(theirs, TrainableStandardize) and isinstance(ours, TrainableStandardize):
                 theirs.count, theirs.moments[:] = ours.count, ours.moments
         return twin
 
@@ -206,7 +220,7 @@ class Network:
         return 1.0 if len(self.log_std) else None
 
     def _numbers(self) -> Array:
-        statistics = (s for s in self.stages if isinstance(s, StandardizeStage))
+        statistics = (s for s in self.trainables if isinstance(s, TrainableStandardize))
         return np.concatenate(
             [self.parameters, *(a.ravel() for s in statistics for a in (s.mean, s.precision))]
         )
@@ -220,7 +234,7 @@ class Network:
 
     def frozen(self) -> Layer:
         """The layers with today's values."""
-        layers = with_leaves(self.layers, (stage.frozen() for stage in self.stages))
+        layers = with_leaves(self.layers, (trainable.frozen() for trainable in self.trainables))
         return _with_log_std(layers, on_host(self.log_std))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -236,12 +250,12 @@ class Network:
         return cls(policy.actor, device=device)
 
 
-def _stage(leaf: Layer, agents: int, device: Device, dtype: type) -> Stage:
-    if type(leaf) not in _STAGES:
+def _trainable(leaf: Layer, agents: int, device: Device, dtype: type) -> TrainableLayer:
+    if type(leaf) not in _TRAINABLES:
         raise CodegenError(f"the trainer has no backward pass for a layer of the kind '{leaf}'")
     if isinstance(leaf, Dense) and leaf.activation is Activation.GELU_ERF and device.xp is not np:
         raise CodegenError("gelu_erf runs only on the CPU; use gelu_tanh")
-    return _STAGES[type(leaf)](leaf, agents, device, dtype)
+    return _TRAINABLES[type(leaf)](leaf, agents, device, dtype)
 
 
 def _with_log_std(layer: Layer, log_std: Array) -> Layer:

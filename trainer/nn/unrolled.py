@@ -11,12 +11,12 @@ import numpy as np
 from codegen.errors import CodegenError
 from codegen.model import Activation
 from trainer.arrays import Array, Device
-from trainer.nn.dense_stage import DenseStage
-from trainer.nn.gru_stage import GRUStage
 from trainer.nn.network import Network
 from trainer.nn.slopes import SLOPES
-from trainer.nn.stage import Stage
-from trainer.nn.standardize_stage import StandardizeStage
+from trainer.nn.trainable import TrainableLayer
+from trainer.nn.trainable_dense import TrainableDense
+from trainer.nn.trainable_gru import TrainableGRU
+from trainer.nn.trainable_standardize import TrainableStandardize
 
 
 class _Layer:
@@ -36,22 +36,24 @@ class _Layer:
 
 
 class _Dense(_Layer):
-    def __init__(self, stage: DenseStage, device: Device, dtype: type, steps: int, batch: int) -> None:
-        super().__init__(device, dtype, steps, batch, stage.layer.input_size, stage.layer.output_size)
-        self.stage, self._zeros = stage, np.zeros_like(self.sums[0])
+    def __init__(
+        self, trainable: TrainableDense, device: Device, dtype: type, steps: int, batch: int
+    ) -> None:
+        super().__init__(device, dtype, steps, batch, trainable.layer.input_size, trainable.layer.output_size)
+        self.trainable, self._zeros = trainable, np.zeros_like(self.sums[0])
 
     def begin(self) -> None:
-        self.matrix = np.hstack([self.stage.parameters["weights"], self.stage.parameters["biases"]])
+        self.matrix = np.hstack([self.trainable.parameters["weights"], self.trainable.parameters["biases"]])
 
     def forward(self, step: int) -> None:
-        layer, sums = self.stage.layer, np.dot(self.matrix, self.inputs[step], out=self.sums[step])
+        layer, sums = self.trainable.layer, np.dot(self.matrix, self.inputs[step], out=self.sums[step])
         if layer.activation is Activation.RELU:
             np.maximum(sums, self._zeros, out=self.outputs[step])
         else:
             self.outputs[step] = layer.activation(sums, layer.alpha)
 
     def turn(self) -> None:
-        layer = self.stage.layer
+        layer = self.trainable.layer
         self.d_sums[:] = SLOPES[layer.activation](self.sums, self.outputs, layer.alpha)
         self._back = self.matrix[:, :-1].T.copy()
 
@@ -62,7 +64,7 @@ class _Dense(_Layer):
         return result
 
     def finish(self) -> None:
-        gradient, gradients = self.matrix_gradient(), self.stage.gradients
+        gradient, gradients = self.matrix_gradient(), self.trainable.gradients
         gradients["weights"][:], gradients["biases"][:] = gradient[:, :-1], gradient[:, -1:]
 
 
@@ -70,10 +72,10 @@ class _GRU(_Layer):
     """The inputs are x, then the memory. The sums are half of the reset gate's and of the update gate's,
     then the candidate's share from the memory, then its share from x. A sigmoid is (1 + tanh(x / 2)) / 2."""
 
-    def __init__(self, stage: GRUStage, device: Device, dtype: type, steps: int, batch: int) -> None:
-        size = stage.layer.output_size
-        super().__init__(device, dtype, steps, batch, stage.layer.input_size + size, 4 * size)
-        self.stage, self.memories = stage, self.inputs[:, -size - 1 : -1]
+    def __init__(self, trainable: TrainableGRU, device: Device, dtype: type, steps: int, batch: int) -> None:
+        size = trainable.layer.output_size
+        super().__init__(device, dtype, steps, batch, trainable.layer.input_size + size, 4 * size)
+        self.trainable, self.memories = trainable, self.inputs[:, -size - 1 : -1]
         self.matrix = device.zeros(4 * size, self.inputs.shape[1], dtype=dtype)
         self._gates = device.zeros(steps, 2, size, batch, dtype=dtype)
         self._candidates = np.zeros_like(self._gates[:, 0])
@@ -91,11 +93,11 @@ class _GRU(_Layer):
     def begin(self) -> None:
         self.matrix[:] = 0
         for name, place in self._places.items():
-            self.matrix[place] += self._halves[place[0]] * self.stage.parameters[name]
+            self.matrix[place] += self._halves[place[0]] * self.trainable.parameters[name]
 
     def forward(self, step: int) -> None:
         np.dot(self.matrix, self.inputs[step], out=self.sums[step])
-        sums, gates, tanh = self._blocks[step], self._gates[step], self.stage.layer.activation
+        sums, gates, tanh = self._blocks[step], self._gates[step], self.trainable.layer.activation
         np.multiply(tanh(sums[:2]), 0.5, out=gates)
         gates += 0.5
         sums[3] += gates[0] * sums[2]
@@ -105,7 +107,7 @@ class _GRU(_Layer):
         self.memories[step + 1] = np.add(candidate, change, out=self.outputs[step])
 
     def turn(self) -> None:
-        slope, sums, slopes = SLOPES[self.stage.layer.activation], self._blocks, self._d_blocks
+        slope, sums, slopes = SLOPES[self.trainable.layer.activation], self._blocks, self._d_blocks
         reset, update = self._gates[:, 0], self._gates[:, 1]
         np.multiply(slope(sums[:, :2], 2 * self._gates - 1, None), 0.5, out=slopes[:, :2])
         np.multiply(1 - update, slope(sums[:, 3], self._candidates, None), out=slopes[:, 3])
@@ -126,7 +128,7 @@ class _GRU(_Layer):
     def finish(self) -> None:
         gradient = self.matrix_gradient() * self._halves
         for name, place in self._places.items():
-            self.stage.gradients[name][:] = gradient[place]
+            self.trainable.gradients[name][:] = gradient[place]
 
 
 class Unrolled:
@@ -136,14 +138,14 @@ class Unrolled:
     """
 
     def __init__(self, network: Network, steps: int, batch: int) -> None:
-        self._network, first = network, network.stages[0]
-        self._scaling = first if isinstance(first, StandardizeStage) else None
-        stages = network.stages[1:] if self._scaling else network.stages
+        self._network, first = network, network.trainables[0]
+        self._scaling = first if isinstance(first, TrainableStandardize) else None
+        trainables = network.trainables[1:] if self._scaling else network.trainables
         sizes = network.device, network.parameters.dtype.type, steps, batch
-        self._layers = [_unrolled(stage, *sizes) for stage in stages]
+        self._layers = [_unrolled(trainable, *sizes) for trainable in trainables]
         self._recurrent = [layer for layer in self._layers if isinstance(layer, _GRU)]
-        self.outputs = network.device.zeros(steps, stages[-1].layer.output_size, batch, dtype=sizes[1])
-        inputs = [layer.inputs[:-1, : layer.stage.layer.input_size] for layer in self._layers]
+        self.outputs = network.device.zeros(steps, trainables[-1].layer.output_size, batch, dtype=sizes[1])
+        inputs = [layer.inputs[:-1, : layer.trainable.layer.input_size] for layer in self._layers]
         self._inputs = inputs[0]
         for layer, outputs in zip(self._layers, [*inputs[1:], self.outputs], strict=True):
             layer.outputs = outputs
@@ -152,7 +154,7 @@ class Unrolled:
         for layer in self._layers:
             layer.begin()
         for layer in self._recurrent:
-            layer.memories[0], memory = np.split(memory, [layer.stage.memory_size])
+            layer.memories[0], memory = np.split(memory, [layer.trainable.memory_size])
 
     def forward(self, step: int, x: Array) -> Array:
         if self._scaling:
@@ -187,12 +189,14 @@ class Unrolled:
                 layer.d_sums[..., shares == 0] = layer.inputs[..., :-1, shares == 0] = 0
         for layer in self._layers:
             layer.finish()
-        self._network.add_stage_gradients()
+        self._network.add_layer_gradients()
 
 
-def _unrolled(stage: Stage, device: Device, dtype: type, steps: int, batch: int) -> _Dense | _GRU:
-    if stage.agents == 1 and isinstance(stage, DenseStage):
-        return _Dense(stage, device, dtype, steps, batch)
-    if stage.agents == 1 and isinstance(stage, GRUStage):
-        return _GRU(stage, device, dtype, steps, batch)
-    raise CodegenError(f"bptt cannot train the layer '{stage.layer}' there; use `algorithm='ppo'`")
+def _unrolled(
+    trainable: TrainableLayer, device: Device, dtype: type, steps: int, batch: int
+) -> _Dense | _GRU:
+    if trainable.agents == 1 and isinstance(trainable, TrainableDense):
+        return _Dense(trainable, device, dtype, steps, batch)
+    if trainable.agents == 1 and isinstance(trainable, TrainableGRU):
+        return _GRU(trainable, device, dtype, steps, batch)
+    raise CodegenError(f"bptt cannot train the layer '{trainable.layer}' there; use `algorithm='ppo'`")

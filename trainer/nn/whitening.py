@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from trainer.arrays import Array
-from trainer.nn.dense_stage import DenseStage
 from trainer.nn.network import Network
-from trainer.nn.stage import Tape
+from trainer.nn.trainable import Tape
+from trainer.nn.trainable_dense import TrainableDense
 
 _DAMPING = 0.1  # in mean eigenvalues
 _MOST_INPUTS = 256  # past this, the eigenvectors would cost more than they gain
@@ -43,10 +43,10 @@ class Whitening:
         self.network, self.calls = network, 0
         self.layers: list[_Whitener] = []
         first = 0
-        for stage, tape in network.taped:
-            if isinstance(stage, DenseStage) and stage.layer.input_size <= _MOST_INPUTS:
-                self.layers.append(_Whitener(network, tape, first, *stage.layer.weights.shape))
-            first += sum(array.size for array in stage.parameters.values())
+        for trainable, tape in network.taped:
+            if isinstance(trainable, TrainableDense) and trainable.layer.input_size <= _MOST_INPUTS:
+                self.layers.append(_Whitener(network, tape, first, *trainable.layer.weights.shape))
+            first += sum(array.size for array in trainable.parameters.values())
 
     def apply(self, change: Array) -> None:
         """In place, by the inputs of the last `forward`. It heeds them ever more rarely, as they settle."""

@@ -34,6 +34,7 @@ def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
 def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:
     if version > 1:
         return arrays
+    arrays = {path.replace(".stages.", ".trainables."): array for path, array in arrays.items()}
     named = _named_rows(arrays, environment) if isinstance(environment, Quadrotor) else {}
     return arrays | named | {"replay.growing": np.zeros((0, environment.count), bool)}
 

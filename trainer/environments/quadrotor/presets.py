@@ -30,7 +30,6 @@ _BPTT = {
 _BPTT_RAPTOR = {"observation": RAPTOR_OBSERVATION, "steps": 3_200_000, "learning_rate": 0.02}
 _BPTT_MIXED = {"steps": 2_100_000}  # a mixer makes each step dearer
 _BPTT_FAMILY = {"network": "raptor", "steps": 7_000_000, "environments": 80, "learning_rate": 0.016}
-_NOT_FOR_BPTT = ("batch", "initial_std", "critic_hidden")
 _MLP = {
     "steps": 2_600_000,
     "environments": 512,
@@ -94,8 +93,8 @@ def _suits_bptt(chosen: Mapping[str, Any]) -> bool:
     """Whether nothing was asked for that only learning from rewards can give."""
     scopes = {SETTINGS[name].metadata["scope"] for name in chosen if name in SETTINGS}
     return not (
-        scopes & {"ppo", "sac", "distill"}
-        or any(name in _NOT_FOR_BPTT or name.startswith("reward_") for name in chosen)
+        scopes & {"actor-critic", "ppo", "sac", "distill"}
+        or any(name.startswith("reward_") for name in chosen)
         or chosen.get("network") == "mlp"
         or chosen.get("device", "cpu") != "cpu"
         or without_gradient(observed_terms(chosen.get("observation", Settings.observation)))

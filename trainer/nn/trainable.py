@@ -1,4 +1,4 @@
-"""One layer's passes.
+"""A layer made trainable: its parameters, and its forward and backward passes.
 
 Arrays are [steps, features, batch], or [steps, agents, features, batch]. One step of a feed-forward network
 is plain [features, batch], which NumPy handles faster.
@@ -52,7 +52,7 @@ class Tape(dict[tuple[str, int], Array]):
         return view
 
 
-class Stage(ABC):
+class TrainableLayer(ABC):
     learned: ClassVar[tuple[str, ...]] = ()
     saved: ClassVar[tuple[str, ...]] = ()
     memory_size = 0

@@ -4,10 +4,10 @@ from codegen.model import Activation, Dense
 from trainer.arrays import Array
 from trainer.mirrors import Mirror
 from trainer.nn.slopes import SLOPES
-from trainer.nn.stage import Stage, Tape
+from trainer.nn.trainable import Tape, TrainableLayer
 
 
-class DenseStage(Stage):
+class TrainableDense(TrainableLayer):
     layer: Dense
     learned = ("weights", "biases")
 

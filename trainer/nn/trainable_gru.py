@@ -4,10 +4,10 @@ from codegen.model import GRU
 from trainer.arrays import Array, Device
 from trainer.mirrors import Mirror
 from trainer.nn.slopes import SLOPES
-from trainer.nn.stage import Stage, Tape
+from trainer.nn.trainable import Tape, TrainableLayer
 
 
-class GRUStage(Stage):
+class TrainableGRU(TrainableLayer):
     """Rows come in three blocks: reset gate, update gate, candidate. A sigmoid is (1 + tanh(x / 2)) / 2."""
 
     layer: GRU

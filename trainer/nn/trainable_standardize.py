@@ -2,10 +2,10 @@ import numpy as np
 
 from codegen.model import Standardize
 from trainer.arrays import Array, Device, on_host
-from trainer.nn.stage import Stage, Tape
+from trainer.nn.trainable import Tape, TrainableLayer
 
 
-class StandardizeStage(Stage):
+class TrainableStandardize(TrainableLayer):
     """Keeps its statistics until it is given data to `track`. Then they are those of all that data."""
 
     saved = ("mean", "precision", "count", "moments")
