@@ -101,13 +101,13 @@ def compiled(policy: Policy, precision: str) -> tuple[Library, Action]:
 
 
 def row(policy: Policy, precision: str, vehicle: dict[str, Any], latency: float, seed: int) -> list[str]:
-    """The worst of two directions, and of six for the take-over; then whether export would write firmware."""
+    """Each seed has its own direction; a take-over is also up and down. Last, whether export writes firmware."""
     library, action = compiled(policy, precision)
-    flights = [flight for trial in TRIALS for flight in trial.flights(2, first_heading=seed)]
+    flights = [flight for trial in TRIALS for flight in trial.flights(1, first_heading=seed)]
     flown = fly(flights, RotorPy(vehicle, flights, action), library.compiled(len(flights)), HZ, latency, seed)
     worst = flown.worst()
     figures = [trial.shown(worst[trial.name]) for trial in TRIALS]
-    return [*figures, f"{flown.jitters[:8].max():.3f}", firmware(policy, precision)]
+    return [*figures, f"{flown.jitters[:4].max():.3f}", firmware(policy, precision)]
 
 
 def firmware(policy: Policy, precision: str) -> str:
