@@ -101,7 +101,7 @@ def compiled(policy: Policy, precision: str) -> tuple[Library, Action]:
 
 
 def row(policy: Policy, precision: str, vehicle: dict[str, Any], latency: float, seed: int) -> list[str]:
-    """Each seed has its own direction; a take-over is also up and down. Last, whether export writes firmware."""
+    """Each seed has its own direction, and a take-over is also straight up and down."""
     library, action = compiled(policy, precision)
     flights = [flight for trial in TRIALS for flight in trial.flights(1, first_heading=seed)]
     flown = fly(flights, RotorPy(vehicle, flights, action), library.compiled(len(flights)), HZ, latency, seed)

@@ -23,6 +23,8 @@ from codegen.model.training import Conditions
 from codegen.persist_code.rendering import comment
 from trainer.environments import Environment, Quadrotor, Recipe
 from trainer.environments.quadrotor import Aircraft
+from trainer.environments.quadrotor.advice import disturbances
+from trainer.environments.quadrotor.presets import BPTT_LIMITS
 from trainer.runs.evaluation import started, trial_flights
 
 _FOREIGN = Conditions("hover", noise=1, delay=0, randomisation=0)  # for a checkpoint that names none
@@ -118,8 +120,10 @@ def _flights(policy: Policy, recipe: Recipe, given: Trial, meaning: Meaning) -> 
     ]
     if policy.conditions:
         setting.append(("Trained", str(policy.conditions)))
+        if policy.error_limits == BPTT_LIMITS:
+            setting.append(("And with", disturbances(policy.conditions.randomisation)))
     described = str(conditions).replace("up to ", "") if "delay" in imposed else str(conditions)
-    setting.append(("Conditions", "as trained" if described == str(policy.conditions) else described))
+    setting.append(("Conditions", "as under Trained" if described == str(policy.conditions) else described))
     return Scenario(
         lambda: trial_flights(recipe, given.episodes or _EPISODES, chosen | asdict(conditions), **imposed),
         setting,

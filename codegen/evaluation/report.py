@@ -72,7 +72,7 @@ def _trajectories(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _trials(comparison: Comparison) -> Iterator[str]:
-    """The first flight of each. Only offsets of up to half a metre are drawn, so that small ones show."""
+    """The first flight of each. An offset's line ends at a metre, so that small ones show."""
     both = {"policy": comparison.policy, "geometric": comparison.geometric}
     names = [flight.name for flight in comparison.policy.flights]
     for trial, *_ in comparison.figures():
@@ -83,11 +83,11 @@ def _trials(comparison: Comparison) -> Iterator[str]:
             above = {name: (path[::2, first, 0], path[::2, first, 1]) for name, path in paths.items()}
             yield line_chart(above, title, "x (m)", "y (m)", _SIZE)
             continue
-        most = 0.5 if trial.measure == "offset" else 20
+        most = 1 if trial.measure == "offset" else 20
         lines: dict[str, tuple[Floats, Floats]] = {}
         for name, flown in both.items():
             errors = (flown.angles if trial.turn else flown.distances)[::2, first]
-            lines[name] = flown.times[::2], np.where(errors <= most, errors, np.nan)
+            lines[name] = flown.times[::2], np.where(np.maximum.accumulate(errors) <= most, errors, np.nan)
         yield line_chart(lines, title, "seconds", f"{'rad' if trial.turn else 'm'} from the target", _SIZE)
 
 

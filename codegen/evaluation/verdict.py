@@ -44,7 +44,10 @@ def verdict(evaluation: Evaluation, flaw: str, latency: float) -> Verdict:
         return Verdict("unfit", faults)
     if limits := list(_limits(evaluation, latency)):
         return Verdict("limited", [f"{starts}.", *limits])
-    trials = ", and does well in every trial" if evaluation.comparison else ""
+    trials = ""
+    if evaluation.comparison:
+        meets = all(figure <= trial.goal for trial, figure, _ in evaluation.comparison.figures())
+        trials = f", and {'meets' if meets else 'is within twice'} the goal in every trial"
     return Verdict(
         "fit", [f"{starts}{trials}.", "A simulation is only as good as the airframe that it was given."]
     )

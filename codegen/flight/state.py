@@ -34,7 +34,7 @@ class State:
     rise: Array  # the share of a rotor's lag that is left at each Runge-Kutta stage, and after the step
     fall: Array
     noise: Array
-    bandwidth: Array  # of the rate loop, in rad/s
+    bandwidth: Array  # of the rate loop about each axis, in rad/s
     wind: Array
     path_peak: Array  # the target's acceleration on each axis is peak * sin(phase)
     path_phase: Array
@@ -51,7 +51,6 @@ class State:
                 "lift": 1,
                 "delay": 1,
                 "noise": 1,
-                "bandwidth": 1,
                 "rise": 5,
                 "fall": 5,
             },

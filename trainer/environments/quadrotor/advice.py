@@ -14,10 +14,13 @@ _LATE, _SLOW = 0.04, 0.12  # seconds: of delay, and of the motors' rise
 def practised(aircraft: Aircraft, settings: Settings) -> str:
     much, (shortest, longest) = settings.randomisation, curriculum.delays(aircraft, settings)
     load = "" if aircraft.family else f" a mass {curriculum.mass_share(aircraft, much):.0%} off,"
+    return f"{1000 * shortest:.0f} to {1000 * longest:.0f} ms of delay,{load} {disturbances(much)}"
+
+
+def disturbances(randomisation: float) -> str:
     return (
-        f"{1000 * shortest:.0f} to {1000 * longest:.0f} ms of delay,{load}"
-        f" wind of {much * curriculum.WIND:g} m/s,"
-        f" and a centre of mass {much * curriculum.CENTRE_OF_MASS:.0%} of an arm off"
+        f"moving targets, wind of {randomisation * curriculum.WIND:g} m/s,"
+        f" and a centre of mass {randomisation * curriculum.CENTRE_OF_MASS:.0%} of an arm off"
     )
 
 

@@ -21,6 +21,7 @@ _DRAG = 0.6
 _SAG = 0.004
 
 _LEAST_LIFT, _AMPLE_LIFT = 1.2, 1.5  # in weights
+_SLOWEST_YAW = 0.15  # of the bandwidth about the other axes
 _RATE_SHARE = 0.6  # of a rate command's range, that holding level may take
 _HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.16  # shares of the episodes
 _THROW_SPEEDS = (3, 9)
@@ -80,11 +81,16 @@ def draw_disturbances(rng: np.random.Generator, aircraft: Aircraft, much: Array)
     return drawn
 
 
-def limit_imbalance(
-    state: State, disturbances: Disturbances, airframe: Airframe, action: ThrustRates
+def vary_rate_loops(
+    state: State,
+    disturbances: Disturbances,
+    airframe: Airframe,
+    action: ThrustRates,
+    rng: np.random.Generator,
 ) -> None:
-    """A slow rate loop answers a centre of mass that is off only with a rate that is out of range."""
-    torques = _RATE_SHARE * airframe.inertia[1::-1, None] * [[action.y], [action.x]] * state.bandwidth
+    """Slows the loops about z, as real ones are, and keeps each imbalance within what its loop can answer."""
+    state.bandwidth[2] *= rng.uniform(_SLOWEST_YAW, 1, state.all.shape[1])
+    torques = _RATE_SHARE * airframe.inertia[1::-1, None] * [[action.y], [action.x]] * state.bandwidth[1::-1]
     most = torques / (airframe.mass * GRAVITY)
     np.clip(disturbances.centre_of_mass, -most, most, out=disturbances.centre_of_mass)
 

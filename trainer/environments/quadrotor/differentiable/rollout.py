@@ -183,7 +183,7 @@ class Rollout:
         spare = curriculum.spare_thrust(state, aircraft)
         disturbances = curriculum.draw_disturbances(rng, aircraft, spare * self.settings.randomisation)
         if isinstance(action := self.quadrotor.interface.action, ThrustRates):
-            curriculum.limit_imbalance(state, disturbances, aircraft.airframe, action)
+            curriculum.vary_rate_loops(state, disturbances, aircraft.airframe, action, rng)
         curriculum.park(state, disturbances, rng)
         return np.concatenate(
             [state.all, disturbances.all, curriculum.draw_paths(rng, spare).reshape(-1, count)],
