@@ -52,6 +52,8 @@ _MLP = {
 _RECURRENT = {"steps": 3_000_000, "environments": 256, "hidden": (32,), "rollout_steps": 32, "batch": 1024}
 # Strong motors reach the speed limit sooner, so their starts need more practice.
 _STRONG = {"steps": 2_800_000, "step_limit": 160, "reward_velocity": 0.3, "smoothness": 0.19}
+# Weak ones swing past that limit as they right themselves, which the shortened velocity hides.
+_WEAK = {"steps": 3_000_000, "step_limit": 200, "hidden": (192,), "reward_velocity": 0.25, "reward_tilt": 0.6}
 _TRACKING = {"reward_position": 2.0, "reward_alive": 3.0, "reward_tilt": 0.0, "steps": 4_000_000}
 _DISTILLED = {
     "algorithm": "distill",
@@ -108,8 +110,8 @@ def _ppo_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
         result |= _DISTILLED
     elif chosen.get("network", "mlp") != "mlp" or chosen.get("recurrent"):
         result |= _RECURRENT
-    elif chosen.get("task") != "track" and aircraft and aircraft.airframe.thrust_to_weight > 2:
-        result |= _STRONG
+    elif chosen.get("task") != "track":
+        result |= _STRONG if aircraft and aircraft.airframe.thrust_to_weight > 2 else _WEAK
     # More environments make larger minibatches, and not more of them.
     result["batch"] = max(
         result["batch"] * chosen.get("environments", 0) // result["environments"], result["batch"]
