@@ -24,6 +24,7 @@ _LEAST_LIFT, _AMPLE_LIFT = 1.2, 1.5  # in weights
 _SLOWEST_YAW = 0.15  # of the bandwidth about the other axes
 _RATE_SHARE = 0.6  # of a rate command's range, that holding level may take
 _HARD_STARTS, _THROWS, TAKE_OFFS = 0.5, 0.15, 0.16  # shares of the episodes
+_SLUGGISH = 0.4  # the share of a family's episodes whose aircraft is made slower to turn
 _THROW_SPEEDS = (3, 9)
 _PATH_ACCELERATION = np.array([[2.2], [2.2], [0.6]])  # of each of an axis's two sines
 _PATH_FREQUENCY = (0.5, 3)  # rad/s
@@ -59,7 +60,11 @@ def vary_episodes(state: State, rng: np.random.Generator, aircraft: Aircraft, se
     shortest, longest = delays(aircraft, settings)
     steps = rng.uniform(shortest, longest, count) * settings.control_hz
     state.delay_weights[:] = draws.delay_weights(steps, len(state.delay_weights))
-    if not aircraft.family:
+    if aircraft.family:  # the most sluggish are the hardest to fly, and too rare to be learned
+        rolling = state.response[1]
+        slowed = rolling.min() + (rolling - rolling.min()) * rng.random(count) ** 2
+        state.response[1:] *= np.where(rng.random(count) < _SLUGGISH, slowed / rolling, 1)
+    else:
         mass = 1 + mass_share(aircraft, much) * rng.uniform(-0.8, 1, count)
         state.response[0] = np.maximum(1 / mass, min(_LEAST_LIFT / frame.thrust_to_weight, 1))
         state.wind[:2] = _within(rng, much * _PUSH, 2, count)
