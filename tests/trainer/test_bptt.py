@@ -154,3 +154,9 @@ def test_a_stopped_run_resumes_to_the_same_weights():
     for learner in (whole, resumed) * 3:
         learner.iterate()
     np.testing.assert_array_equal(whole.actor.parameters, resumed.actor.parameters)
+
+
+def test_a_faster_policy_looks_as_far_ahead_in_seconds():
+    usual, fast = (Recipe("quadrotor").settings({"control_hz": hz}) for hz in (100, 250))
+    assert fast.horizon / 250 == usual.horizon / 100
+    assert fast.discount**250 == pytest.approx(usual.discount**100)

@@ -31,7 +31,8 @@ def remedies(aircraft: Aircraft, settings: Settings) -> list[str]:
 
 def _remedies(aircraft: Aircraft, settings: Settings) -> Iterator[str]:
     frame = aircraft.airframe
-    usual = presets({"algorithm": settings.algorithm, "aircraft": aircraft}, built_in=True)["steps"]
+    chosen = {"algorithm": settings.algorithm, "aircraft": aircraft, "control_hz": settings.control_hz}
+    usual = presets(chosen, built_in=True)["steps"]
     if settings.steps < usual / 2:
         yield f"leave out --steps, for the usual {usual:,}"
     if frame.thrust_to_weight < _WEAK:

@@ -84,10 +84,7 @@ def presets(chosen: Mapping[str, Any], *, built_in: bool) -> dict[str, Any]:
     aircraft, algorithm = chosen.get("aircraft"), chosen.get("algorithm")
     latency = aircraft.airframe.latency if aircraft else USUAL_LATENCY
     if algorithm == "bptt" or (algorithm is None and built_in and _suits_bptt(chosen)):
-        family = _BPTT_FAMILY if aircraft and aircraft.family else {}
-        raptor = _BPTT_RAPTOR if chosen.get("network", family.get("network")) == "raptor" else {}
-        mixed = _BPTT_MIXED if str(chosen.get("action")).startswith("thrust_") else {}
-        return _BPTT | raptor | family | mixed | {"delay": round(latency + 0.01, 6)}
+        return _bptt_presets(chosen) | {"delay": round(latency + 0.01, 6)}
     return (_SAC if algorithm == "sac" else _ppo_presets(chosen)) | {"delay": round(latency + 0.005, 6)}
 
 
@@ -101,6 +98,18 @@ def _suits_bptt(chosen: Mapping[str, Any]) -> bool:
         or chosen.get("device", "cpu") != "cpu"
         or without_gradient(observed_terms(chosen.get("observation", Settings.observation)))
     )
+
+
+def _bptt_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    aircraft = chosen.get("aircraft")
+    family = _BPTT_FAMILY if aircraft and aircraft.family else {}
+    raptor = _BPTT_RAPTOR if chosen.get("network", family.get("network")) == "raptor" else {}
+    mixed = _BPTT_MIXED if str(chosen.get("action")).startswith("thrust_") else {}
+    result: dict[str, Any] = _BPTT | raptor | family | mixed
+    # These are for the usual rate, and a faster policy must look as far ahead in seconds.
+    pace = max(chosen.get("control_hz", Settings.control_hz) / Settings.control_hz, 1)
+    result |= {name: round(pace * result[name]) for name in ("steps", "horizon", "step_limit")}
+    return result | {"discount": result["discount"] ** (1 / pace)}
 
 
 def _ppo_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
