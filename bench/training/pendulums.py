@@ -6,7 +6,7 @@ import trainer
 from bench.training.compiled import compiled
 from codegen.model import Policy
 
-EPISODES = 100
+SEEDS, EPISODES = 10, 100
 
 
 def gymnasium_return(policy: Policy) -> float:
@@ -19,7 +19,7 @@ def gymnasium_return(policy: Policy) -> float:
 
 
 if __name__ == "__main__":
-    for algorithm, seeds in (("ppo", 50), ("sac", 20)):
-        runs = (trainer.train("pendulum", algorithm=algorithm, seed=seed) for seed in range(seeds))
+    for algorithm in ("ppo", "sac"):
+        runs = (trainer.train("pendulum", algorithm=algorithm, seed=seed) for seed in range(SEEDS))
         returns = [gymnasium_return(run.policy) for run in runs]
-        print(f"{algorithm}: {seeds} seeds end from {min(returns):.0f} to {max(returns):.0f}")
+        print(f"{algorithm}: {SEEDS} seeds end from {min(returns):.0f} to {max(returns):.0f}")
