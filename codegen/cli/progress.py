@@ -1,4 +1,3 @@
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,20 +23,18 @@ def progress(description: str) -> Iterator[Callable[[int], Callable[[], None]]]:
 
 
 @contextmanager
-def training_progress() -> Iterator[Callable[[int, dict[str, float]], None]]:
-    """Takes the run's length and each row of its metrics. Off a terminal it prints a line now and then."""
+def training_progress() -> Iterator[Callable[[int, dict[str, float], str], None]]:
+    """Takes the run's length, a row of its metrics, and any news. Off a terminal it prints lines."""
     console = Console(stderr=True)
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=None)
         latest, printed = "no episode has ended yet", (0, 0.0)
 
-        def show(total: int, row: dict[str, float]) -> None:
+        def show(total: int, row: dict[str, float], news: str) -> None:
             nonlocal latest, printed
-            steps, seconds = int(row["steps"]), row["seconds"]
-            if not math.isnan(row["return"]):
-                latest = f"return {row['return']:.1f} in episodes of {row['length']:,.0f} steps of practice"
-            text = f"{latest}; {steps / max(seconds, 1e-3):,.0f} steps/s"
+            steps, seconds, latest = min(int(row["steps"]), total), row["seconds"], news or latest
+            text = f"{latest}; {row['steps'] / max(seconds, 1e-3):,.0f} steps/s"
             bar.update(task, total=total, completed=steps, description=text)
             tenth = 10 * steps // total
             if bar.disable and (tenth > printed[0] or seconds > printed[1] + _LINE_SECONDS):

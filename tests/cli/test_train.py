@@ -26,7 +26,7 @@ def test_options_go_over_a_settings_file_and_a_factory_is_found_in_this_folder(t
     options = "--settings", "réglages 1.toml", "--hidden", "7,3", "--rollout-steps", "1e1"
     done = codegen_command("train", "mine:make", *options, cwd=tmp_path)
     assert done.returncode == 0 and "out/mine-make-seed0/checkpoint.h5" in done.stdout
-    assert "step 80 of 64: " in done.stderr and "steps/s" in done.stderr and "\x1b" not in done.stderr
+    assert "step 64 of 64: " in done.stderr and "steps/s" in done.stderr and "\x1b" not in done.stderr
     policy = codegen.load(tmp_path / "out" / "mine-make-seed0" / "checkpoint.h5")
     assert [leaf.output_size for leaf, _ in policy.actor.leaves()] == [3, 7, 3, 1]
     assert (policy.action_scale.scale[0], policy.action_scale.offset[0], policy.control_hz) == (2, 0, 20)

@@ -24,18 +24,18 @@ _PPO = {
     "step_limit": 120,
     "hidden": (24, 16),
     "critic_hidden": (32, 16),
-    "discount": 0.95,
+    "discount": 0.955,
     "learning_rate": 0.025,
-    "actor_rate": 2.5,
+    "actor_rate": 1.4,
     "momentum": 0.68,
     "batch": 256,
-    "initial_std": 10.0,  # so wide that it pushes with all its torque, one way or the other
+    "initial_std": 5.0,  # so wide that it pushes with all its torque, one way or the other
     "persistence": 0.0,
     "rollout_steps": 8,
     "epochs": 1,
     "gae_lambda": 0.92,
     "clip": 0.7,
-    "saturation": 0.03,
+    "saturation": 0.07,
     "huber": 0.4,
 }
 _SAC = {

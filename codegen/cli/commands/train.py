@@ -1,4 +1,5 @@
 import gc
+import math
 import re
 import shlex
 import sys
@@ -21,7 +22,7 @@ from trainer.runs.folder import RunFolder
 from trainer.runs.inputs import Inputs
 from trainer.runs.sweeps import Run, sweep
 from trainer.runs.training import Result, train
-from trainer.settings import SETTINGS, read_settings
+from trainer.settings import SETTINGS, Settings, read_settings
 
 EXAMPLE = "quadrotor --out runs/hover"
 
@@ -133,7 +134,7 @@ def run(
 def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
     folder = RunFolder(out)
     with training_progress() as show:
-        result = train(environment, out, report=lambda s, row: show(s.steps, row), **options)
+        result = train(environment, out, report=lambda s, row: show(s.steps, row, _news(s, row)), **options)
     last, conditions = result.metrics[-1], result.policy.conditions
     frame, settings = result.policy.airframe, result.settings
     aircraft: Aircraft | None = options["airframe"] or (Aircraft(frame) if frame else None)
@@ -153,6 +154,14 @@ def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
             *(("What may help", remedy) for remedy in _remedies(result, aircraft)),
         ]
     )
+
+
+def _news(settings: Settings, row: dict[str, float]) -> str:
+    if settings.algorithm == "bptt":
+        return f"cost {-row['reward']:.2f} a step, in practice that grows harder"
+    if math.isnan(row["return"]):
+        return ""
+    return f"return {row['return']:.1f} while exploring, in episodes of {row['length']:,.0f} steps"
 
 
 def _sweep(environment: str, out: Path, many: Sweep, options: dict[str, Any]) -> None:
