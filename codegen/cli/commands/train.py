@@ -158,7 +158,7 @@ def _train(environment: str, out: Path, options: dict[str, Any]) -> None:
 
 def _news(settings: Settings, row: dict[str, float]) -> str:
     if settings.algorithm == "bptt":
-        return f"cost {-row['reward']:.2f} a step, in practice that grows harder"
+        return f"practice costs {-row['reward']:.2f} a step"
     if math.isnan(row["return"]):
         return ""
     return f"return {row['return']:.1f} while exploring, in episodes of {row['length']:,.0f} steps"
