@@ -251,7 +251,8 @@ class _Lowering(IntegerCalls):
 
     def _to_integers(self, label: str, size: int, reader: Layer | None, channels: int) -> Scale:
         """Scales each float by its largest weight, or millimetres would take all the bits from radians."""
-        reader, unit = reader or _plain_reader(size), np.ones(channels)
+        reader = reader or _plain_reader(size)
+        unit: Floats = np.ones(channels)
         strength = scales.strengths(reader, channels)
         is_uneven = strength.max() > self.kernels.product.imbalance * strength.min()
         if channels == size and self.tuning.family.lacks_fpu:

@@ -100,7 +100,7 @@ class FixedNorm(Columns):
 
     @property
     def share(self) -> int:
-        return round(2 ** (30 + self.size_bits) / self.size)
+        return round((1 << (30 + self.size_bits)) / self.size)
 
     def run(self, value: Block) -> Array:
         x = multiply_high(value.integers, self.columns[:, 0])

@@ -189,7 +189,7 @@ class Copy(Sweep):
 class Columns(Sweep):
     """A sweep with a few constants for each value, one row of `columns` each."""
 
-    writes = "real"
+    writes: ClassVar[Kind | None] = "real"
 
     columns: Floats
 

@@ -131,7 +131,5 @@ def sparse(first: FixedDense, second: FixedDense, tuning: Tuning) -> list[Op]:
         return [first, second]
     same: dict[str, Any] = {field.name: getattr(second, field.name) for field in fields(second)}
     same |= {"linear_weights": weights.astype(np.int64), "linear_biases": biases.astype(np.int64)}
-    return [
-        replace(first, relu=False, returns="negatives"),
-        SparseDense(**same | {"tiling": tiling}, columns=columns),
-    ]
+    same |= {"tiling": tiling, "columns": columns}
+    return [replace(first, relu=False, returns="negatives"), SparseDense(**same)]

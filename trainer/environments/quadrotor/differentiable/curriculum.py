@@ -58,7 +58,7 @@ def vary_episodes(state: State, rng: np.random.Generator, aircraft: Aircraft, se
     state.velocity += _directions(rng, 3, count) * rng.uniform(*_THROW_SPEEDS, count) * (kind > 1 - _THROWS)
     state.actions *= rng.random(count) < 0.5  # the flight layer starts them at 0
     shortest, longest = delays(aircraft, settings)
-    steps = rng.uniform(shortest, longest, count) * settings.control_hz
+    steps = np.asarray(rng.uniform(shortest, longest, count) * settings.control_hz)
     state.delay_weights[:] = draws.delay_weights(steps, len(state.delay_weights))
     if aircraft.family:  # the most sluggish are the hardest to fly, and too rare to be learned
         rolling = state.response[1]

@@ -112,7 +112,8 @@ class Rollout:
         self.track.record(step + 1)
 
     def costs(self, outputs: Array) -> Costs:
-        steering = self._steering @ (outputs - self.quadrotor.resting_action[:, None].astype(np.float32))
+        resting = np.asarray(self.quadrotor.resting_action, np.float32)
+        steering = self._steering @ (outputs - resting[:, None])
         return Costs(self.track, outputs, steering * self.dynamics.disturbances.held)
 
     def turn(self, outputs: Array) -> Costs:
