@@ -51,16 +51,11 @@ def test_the_header_of_a_saved_copy_gives_pytorchs_actions_on_the_core(tmp_path,
         assert np.array_equal(core.run(observations), first), "a reset must forget everything"
 
 
-def test_a_narrow_precision_that_strays_is_refused():
-    with pytest.raises(CodegenError, match="int8"):
-        sources(exported("heads"), precision="int8")
-
-
 @pytest.mark.parametrize(
     ("name", "precision", "allowed"),
     [
         *((name, "int16", 2e-3) for name in ("activations", "lstm", "heads")),
-        *((name, "int8", 0.1) for name in ("activations", "lstm")),
+        *((name, "int8", 0.1) for name in ("activations", "lstm", "heads")),
     ],
 )
 def test_narrow_precisions_follow_pytorch_on_the_core(name, precision, allowed):
