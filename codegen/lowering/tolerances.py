@@ -24,6 +24,7 @@ _NARROW_SPEED = 30  # how much faster NumPy runs the narrow kernels
 _CHECKED_STEPS = 100
 _SHORT_ROWS = 1200
 _VALUES_AT_ONCE = 400_000  # in one layer; it bounds the memory
+_RECURRENT_VALUES_AT_ONCE = 3_000_000  # each part of such a sample pays for every step's calls again
 # Where the error may be near the tolerance, so that rare inputs decide.
 _SAMPLED_STEPS, _SAMPLED_SEQUENCES = 500, 24
 _RECURRENT_SEQUENCES = 48  # most of these drift, and so try fewer distinct inputs
@@ -109,7 +110,8 @@ def _affordable_rows(policy: Policy) -> int:
 def _samples(policy: Policy, rows: int, most_sequences: int) -> list[Floats]:
     steps = int(np.clip(rows // USUAL_SEQUENCES, 2, _SAMPLED_STEPS))
     sequences = int(np.clip(rows // steps, USUAL_SEQUENCES, most_sequences))
-    parts = min(sequences, 1 + steps * sequences * widest(policy.network) // _VALUES_AT_ONCE)
+    at_once = _RECURRENT_VALUES_AT_ONCE if policy.recurrent else _VALUES_AT_ONCE
+    parts = min(sequences, 1 + steps * sequences * widest(policy.network) // at_once)
     seeded = np.array_split(usual_noise(policy, steps, sequences), parts, axis=1)
     return [*seeded, *_example_start(policy, rows, _SAMPLED_STEPS)]
 
