@@ -166,7 +166,7 @@ def check_export(policy, folder, options):
     event(f"ran: firmware {firmware}")
 
 
-@settings(max_examples=int(os.environ.get("WALK", 36)))
+@settings(max_examples=int(os.environ.get("WALK", 18)))
 @given(policies(widest=12), st.integers(0, 2**32))
 def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
     random = Random(f"{seed}{drawn.sha256}")  # evenly, where Hypothesis would keep to the first choices

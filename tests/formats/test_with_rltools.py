@@ -49,7 +49,7 @@ def test_current_rltools_trades_files_with_us(tmp_path, name):
             replay(tmp_path, "clipped.h5")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["activations", "gru_fast", "multi_agent", "ppo_double", "sac", "td3"])
 def test_rltools_2_2_1_runs_our_header(tmp_path, name):
     policy = codegen.load(checkpoint(f"{name}.h5"))
     build(policy, tmp_path, "2.2.1")

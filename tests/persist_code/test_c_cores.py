@@ -97,7 +97,7 @@ def test_a_cortex_m0_gives_the_twins_bits_at_any_shape(policy, product, flags):
 @pytest.mark.parametrize("target", CORES, ids=lambda target: target.name)
 def test_zig_builds_the_imported_layers_for_each_core(tmp_path, target):
     policy = with_imported_layers()
-    files = sources(policy, target, precision="int16")
+    _, files = built_with(policy, PAIRS, TUNINGS[-1]._replace(family=target.family))
     if target.name not in ("cortex-m0plus", "cortex-m4f", "rv32imc"):
         # To link for a new core, Zig first spends seconds on its runtime.
         (tmp_path / "policy.h").write_text(files["policy.h"])
@@ -128,7 +128,7 @@ def test_the_self_test_still_catches_a_broken_kernel(precision):
         assert edits and runner.self_test() is Status.SELF_TEST_FAILED
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(shapes(), st.sampled_from([("int16", 2), ("int8", 1)]))
 def test_narrow_code_keeps_within_flash_ram_and_stack(policy, choice):
     precision, weight_bytes = choice

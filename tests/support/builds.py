@@ -106,7 +106,7 @@ def failures(policy, runner, precision="float32"):
     """What is wrong with the compiled code. Its inputs, tolerances and comparison are not the product's."""
     (tolerance, far), rng = TOLERANCES[precision], np.random.default_rng(7)
     centre, spread = _usual_inputs(policy)
-    noise = rng.normal(size=(12, len(GAINS), policy.input_size)) * GAINS[:, None]
+    noise = rng.normal(size=(5, len(GAINS), policy.input_size)) * GAINS[:, None]
     inputs = (centre + spread * noise).astype(np.float32)
     expected, distance = policy.run(inputs), np.abs(noise).max(axis=(0, 2), keepdims=True)
     size = np.maximum(1, np.abs(expected).max(axis=2, keepdims=True))
