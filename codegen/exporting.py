@@ -64,6 +64,8 @@ def export(
         raise CodegenError(f"`out` takes a folder, not {out}; the files in it are named by `name`")
     if (firmware is not None or format == Format.RLTOOLS) and not allow_unfinished:
         policy.require_finished()
+    if format == Format.RLTOOLS and not allow_unflown:
+        policy.require_accepted()
     meaning = observation, action, policy_hz, None if airframe is None else one_airframe(airframe)
     policy = explained(policy, *meaning)
     if chosen(Format, format) is Format.RLTOOLS:

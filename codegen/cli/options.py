@@ -26,6 +26,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 AllowUnfinished = Annotated[
     bool, Option("--allow-unfinished", help="Let firmware have a policy whose training stopped or diverged.")
 ]
+AllowUnflown = Annotated[
+    bool, Option("--allow-unflown", help="Let firmware have a policy that did not fly in simulation.")
+]
 
 
 @dataclass(frozen=True)

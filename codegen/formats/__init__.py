@@ -61,7 +61,9 @@ def load(
     return policy
 
 
-def save(policy: Policy, path: str | PathLike[str], *, allow_unfinished: bool = False) -> None:
+def save(
+    policy: Policy, path: str | PathLike[str], *, allow_unfinished: bool = False, allow_unflown: bool = False
+) -> None:
     """Writes a checkpoint in RLtools' layout, as `.h5` or as the `.tar` that PX4 flies."""
     require_policy(policy)
     with at(path):
@@ -71,6 +73,8 @@ def save(policy: Policy, path: str | PathLike[str], *, allow_unfinished: bool = 
             case ".tar":
                 if not allow_unfinished:
                     policy.require_finished()
+                if not allow_unflown:
+                    policy.require_accepted()
                 content = tar.write(policy)
             case _:
                 raise CodegenError("the name must end in .h5 or .tar")

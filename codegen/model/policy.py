@@ -205,6 +205,14 @@ class Policy:
                 " finish it with `resume=True`, or give `allow_unfinished=True`"
             )
 
+    def require_accepted(self) -> None:
+        """For RLtools' formats, whose firmware flies them with no flight before export."""
+        if self.score and self.score.flaw:
+            raise CodegenError(
+                f"its training found that {self.score.flaw}, so it is not fit for firmware;"
+                " train it again, or give `allow_unflown=True`"
+            )
+
     @property
     def parameter_count(self) -> int:
         return sum(array.size for leaf, _ in self.network.leaves() for array in leaf.parameters.values())

@@ -1,6 +1,7 @@
 import io
 import tarfile
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import codegen
 from codegen import CodegenError
 from codegen.model import MLP, Clip, Example, Policy, Rescale, Sequential, Standardize, TD3Sampling
 from codegen.model.containers import cast
+from codegen.model.training import Score
 from tests.support.policies import WRITTEN_BY_RLTOOLS, Seeded, checkpoint, raptor_shaped
 
 ONES = np.ones(2)
@@ -146,3 +148,18 @@ def test_what_cannot_be_folded_is_refused(tmp_path, activation, extras, message)
     with pytest.raises(CodegenError, match=message):
         codegen.save(Policy(Seeded().dense(2, 2, activation), **extras), tmp_path / "policy.tar")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_policy_that_training_rejected_does_not_reach_rltools_firmware(tmp_path):
+    rejected = replace(raptor_shaped(), score=Score(100, 1.0, success=0.2))
+    writers = (
+        partial(codegen.save, rejected, tmp_path / "policy.tar"),
+        partial(codegen.export, rejected, tmp_path, format="rltools"),
+    )
+    for write in writers:
+        with pytest.raises(CodegenError, match=r"20\.0% of its episodes.*allow_unflown"):
+            write()
+    assert not list(tmp_path.iterdir())
+    for write in writers:
+        write(allow_unflown=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"policy.tar", "checkpoint.h"}

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from codegen import exporting
-from codegen.cli.options import AllowUnfinished, Meaning, Tuning
+from codegen.cli.options import AllowUnfinished, AllowUnflown, Meaning, Tuning
 from codegen.cli.parsing import as_flags
 from codegen.cli.reports import (
     Row,
@@ -54,9 +54,7 @@ def run(
     ] = RLtoolsLayout.CURRENT,
     force: Annotated[bool, Option("--force", help="Replace files that you wrote or edited.")] = False,
     allow_unfinished: AllowUnfinished = False,
-    allow_unflown: Annotated[
-        bool, Option("--allow-unflown", help="Let firmware have a policy that did not fly in simulation.")
-    ] = False,
+    allow_unflown: AllowUnflown = False,
 ) -> None:
     """Check a policy, and write it as a C and a C++ header."""
     policy, airframe = source.load(), meaning.load_airframe()
