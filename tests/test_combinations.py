@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from hypothesis import event, given, note, settings
+from hypothesis import Phase, event, given, note, settings
 from hypothesis import strategies as st
 
 import codegen
@@ -34,9 +34,10 @@ from tests.support.builds import CC, CXX, STRICT, build_and_run, failures, runni
 from tests.support.flying import ISAAC_LAB, STAND_INS, FlightLayer, stand_in, turned, vehicle
 from tests.support.policies import ONNX, SB3, WRITTEN_BY_RLTOOLS, Seeded, policies
 
+WITH_HEADS = "heads", "onnx_three_outputs"  # these need `output`
 FILES = {
     "rltools": WRITTEN_BY_RLTOOLS,
-    "onnx": [path for path in sorted(ONNX.glob("*.onnx")) if not path.name.startswith("heads")],
+    "onnx": [path for path in sorted(ONNX.glob("*.onnx")) if not path.name.startswith(WITH_HEADS)],
     "sb3": [path for path in sorted(SB3.glob("*.zip")) if not path.name.startswith("refused")],
 }
 ADAPTERS = {
@@ -166,7 +167,8 @@ def check_export(policy, folder, options):
     event(f"ran: firmware {firmware}")
 
 
-@settings(max_examples=int(os.environ.get("WALK", 18)))
+# Each example compiles and runs a header, so shrinking a failure would take minutes.
+@settings(max_examples=int(os.environ.get("WALK", 18)), phases=[Phase.generate])
 @given(policies(widest=12), st.integers(0, 2**32))
 def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
     random = Random(f"{seed}{drawn.sha256}")  # evenly, where Hypothesis would keep to the first choices
