@@ -160,3 +160,8 @@ def test_a_faster_policy_looks_as_far_ahead_in_seconds():
     usual, fast = (Recipe("quadrotor").settings({"control_hz": hz}) for hz in (100, 250))
     assert fast.horizon / 250 == usual.horizon / 100
     assert fast.discount**250 == pytest.approx(usual.discount**100)
+
+
+def test_more_environments_do_not_mean_fewer_updates():
+    usual, wide = (Recipe("quadrotor").settings(chosen) for chosen in ({}, {"environments": 640}))
+    assert wide.steps / wide.environments == usual.steps / usual.environments

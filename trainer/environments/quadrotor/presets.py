@@ -109,6 +109,10 @@ def _bptt_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     # These are for the usual rate, and a faster policy must look as far ahead in seconds.
     pace = max(chosen.get("control_hz", Settings.control_hz) / Settings.control_hz, 1)
     result |= {name: round(pace * result[name]) for name in ("steps", "horizon", "step_limit")}
+    # More environments make each update surer, and it takes as many updates.
+    result["steps"] = max(
+        result["steps"] * chosen.get("environments", 0) // result["environments"], result["steps"]
+    )
     return result | {"discount": result["discount"] ** (1 / pace)}
 
 

@@ -29,7 +29,7 @@ class Length(NamedTuple):
 
 _POSITION = Length(2, 0.01)
 _VELOCITY = Length(0.4, 0.05)
-_RATES = Length(0.1, 0.2)
+_RATES = Length(0.17, 0.1)
 _YAW = Length(2, 0.01)  # of the sine of half the angle
 _JITTER = Length(0.6, 0.02)
 _WINDING = Length(3, 0.05)  # unchecked, it grows for as long as the wait, and flips the aircraft at take-off

@@ -37,6 +37,7 @@ _WAITS, _LAUNCHES = (
     0.6,
     0.15,
 )  # the share of those on a floor that wait, and the chance that a rollout ends a wait
+_PARKED_YAW = 0.99  # rad; a larger error would look the same to the policy
 _JUMPS = 0.15  # the chance, between two rollouts, that the target jumps, and that it turns
 _JUMP, _TURN = 2.5, 1.7  # the most, in metres and radians
 
@@ -118,7 +119,7 @@ def park(state: State, disturbances: Disturbances, rng: np.random.Generator) -> 
     state.between("position", "rotors")[:, parked] = 0
     state.position[:, parked], state.quaternion[0, parked] = place[:, parked], 1
     disturbances.floor[parked], disturbances.held[:] = state.position[2, parked], waits
-    _turn(state, rng, parked)
+    _turn(state, rng, _PARKED_YAW * parked)
 
 
 def launch(state: State, disturbances: Disturbances, rng: np.random.Generator, which: Array) -> None:
@@ -143,11 +144,11 @@ def ease(state: State, disturbances: Disturbances, hover_speed: float, shares: A
 def jump_targets(state: State, rng: np.random.Generator, which: Array) -> None:
     jumps, turns = which & (rng.random((2, len(which))) < _JUMPS)
     state.position += _within(rng, _JUMP, 3, len(which)) * jumps
-    _turn(state, rng, turns)
+    _turn(state, rng, _TURN * turns)
 
 
-def _turn(state: State, rng: np.random.Generator, which: Array) -> None:
-    state.quaternion[:] = turned(state.quaternion, 2, rng.uniform(-_TURN, _TURN, len(which)) * which)
+def _turn(state: State, rng: np.random.Generator, most: Array) -> None:
+    state.quaternion[:] = turned(state.quaternion, 2, rng.uniform(-1, 1, len(most)) * most)
     state.rotation[:] = rotations(state.quaternion)
 
 
