@@ -162,7 +162,9 @@ def fly(
         actions, refused = controller(_seen_from(target, sensed))
         lost |= refused
         facing = now[:, 6] * np.cos(target[:, 9] / 2) + now[:, 9] * np.sin(target[:, 9] / 2)
-        record = np.column_stack([now[:, :3], 2 * np.arccos(np.minimum(np.abs(facing), 1)), actions])
+        half_cosines: Floats = np.abs(facing).clip(max=1)
+        angles: Floats = 2 * np.arccos(half_cosines)
+        record = np.column_stack([now[:, :3], angles, actions])
         records.append(np.where(lost[:, None], np.nan, record))
         simulator.step(actions)
         stepped()

@@ -85,7 +85,8 @@ def normalised(value: Block, headroom: int, furthest: int) -> Block:
     x, most = value.integers, value.shift + headroom
     magnitude = np.bitwise_or.reduce(x ^ (x >> 31), axis=-1, keepdims=True)
     room = np.minimum(31 - np.frexp(magnitude)[1], furthest)
-    shift = np.where(magnitude == 0, 0, np.maximum(most - room, 0))
+    left: Array = np.maximum(most - room, 0)
+    shift = np.where(magnitude == 0, 0, left)
     return Block(x << np.minimum(most - shift, furthest), shift)
 
 

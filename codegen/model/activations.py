@@ -70,6 +70,11 @@ def erf(x: Floats) -> Floats:
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
+def _elu(x: Floats) -> Floats:
+    below: Floats = np.minimum(x, 0)
+    return np.where(x < 0, np.expm1(below), x)
+
+
 _FUNCTIONS: dict[Activation, Callable[[Floats], Floats]] = {
     Activation.IDENTITY: lambda x: x,
     Activation.RELU: lambda x: np.maximum(x, 0),
@@ -77,7 +82,7 @@ _FUNCTIONS: dict[Activation, Callable[[Floats], Floats]] = {
     Activation.FAST_TANH: _fast_tanh,
     Activation.SIGMOID: _sigmoid,
     Activation.GELU: lambda x: _gelu_tanh(x, 1 / math.sqrt(2 * math.pi)),  # half of what others use
-    Activation.ELU: lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
+    Activation.ELU: _elu,
     Activation.LEAKY_RELU: lambda x: x,
     Activation.SILU: lambda x: x * _sigmoid(x),
     Activation.GELU_ERF: lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))),

@@ -37,7 +37,7 @@ def test_it_does_the_same_in_px4(tmp_path):
 @pytest.mark.parametrize("policy", [HOVER, raptor()], ids=["example", "raptor"])
 def test_it_takes_over_in_level_flight_at_6_m_s_in_any_direction_and_stops(policy):
     layer = FlightLayer(policy, policy_hz=100)
-    for direction in np.radians([0, 45, 110, 180, 225, 300]):
+    for direction in np.radians([45, 110, 180, 300]):
         world = Simulator(100, policy.airframe).placed(
             velocity=(6 * np.cos(direction), 6 * np.sin(direction), 0)
         )

@@ -14,7 +14,7 @@ from codegen.model.airframe import CRAZYFLIE
 from codegen.model.training import Score
 from codegen.options import RAPTOR_OBSERVATION
 from tests.support.command import codegen_command
-from tests.support.flying import ISAAC_LAB, OK, FlightLayer, Simulator, floats, quadrotor_policy, raptor_layer
+from tests.support.flying import ISAAC_LAB, OK, FlightLayer, Simulator, floats, quadrotor_policy
 from tests.support.policies import ROOT, Seeded, raptor
 
 HOVER = codegen.load(ROOT / "examples" / "hover.h5")
@@ -120,17 +120,3 @@ def test_thrust_and_rates_fly_before_export_in_evaluate_and_through_rotorpys_rat
     done = codegen_command("evaluate", "rates.h5", "--env=quadrotor", "--episodes=32", "--json", cwd=tmp_path)
     scores = json.loads(done.stdout)
     assert scores["compiled"]["success"] == scores["reference"]["success"] > 0.3
-
-
-@pytest.mark.parametrize("name", ["default", "raptor"])
-def test_it_takes_over_at_6_metres_a_second_in_any_direction_and_stops(name):
-    layer = raptor_layer() if name == "raptor" else FlightLayer(HOVER)
-    for angle in np.radians([0, 45, 110, 200, 315]):
-        simulator = Simulator(100).placed(velocity=(6 * np.cos(angle), 6 * np.sin(angle), 0))
-        layer.reset(100)
-        for _ in range(400):
-            status, motors = layer.step(simulator.vehicle)
-            assert status == OK
-            simulator.step(motors)
-        position, velocity = simulator.vehicle[:3], simulator.vehicle[3:6]
-        assert np.linalg.norm(velocity) < 1.4 and (np.linalg.norm(position) < 0.2 or position @ velocity < 0)

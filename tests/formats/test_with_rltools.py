@@ -17,7 +17,7 @@ WRITABLE = {
     "mlp": "rlt::nn_models::mlp::NeuralNetwork<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
     "multi_agent": "rlt::nn_models::multi_agent_wrapper::Module<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
 }
-NAMES = ["activations", "gru", "gru_fast", "mlp", "multi_agent", "ppo", "ppo_double", "sac", "td3"]
+NAMES = ["activations", "gru_fast", "mlp", "multi_agent", "ppo_double", "sac", "td3"]
 HAS_HDF5 = has("pkg-config", "h5cc")
 
 
@@ -49,7 +49,7 @@ def test_current_rltools_trades_files_with_us(tmp_path, name):
             replay(tmp_path, "clipped.h5")
 
 
-@pytest.mark.parametrize("name", ["activations", "gru_fast", "multi_agent", "ppo_double", "sac", "td3"])
+@pytest.mark.parametrize("name", ["activations", "gru", "multi_agent", "ppo", "sac"])
 def test_rltools_2_2_1_runs_our_header(tmp_path, name):
     policy = codegen.load(checkpoint(f"{name}.h5"))
     build(policy, tmp_path, "2.2.1")

@@ -36,7 +36,7 @@ def test_a_run_knows_whether_it_learned():
 @pytest.mark.parametrize("suffix", ["h5", "tar"])
 def test_the_score_and_the_conditions_are_stored(tmp_path, suffix):
     policy = replace(raptor(), score=LOST, conditions=Conditions("track", 1, 0.015, 0))
-    codegen.save(policy, tmp_path / f"policy.{suffix}")
+    codegen.save(policy, tmp_path / f"policy.{suffix}", allow_unflown=True)
     loaded = codegen.load(tmp_path / f"policy.{suffix}")
     assert (loaded.score, loaded.conditions) == (policy.score, policy.conditions)
     assert "inf" not in str(loaded.score)

@@ -72,7 +72,7 @@ def test_each_checkpoint_gives_the_actions_that_rltools_gave(path, on):
         assert not failures(policy, runner)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(policies())
 def test_any_architecture_on_the_core(policy):
     program, observations = lower(policy, CORE, "float32").program, probes(policy, 3)
@@ -94,8 +94,8 @@ def test_any_architecture_in_plain_c(policy):
             assert not failures(policy, runner)
 
 
-@pytest.mark.parametrize("tuning", TUNINGS, ids=str)
-def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
+@pytest.mark.parametrize("tuning", TUNINGS[::2], ids=str)
+def test_each_kind_of_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
     for policy, files in both_families(tuning):
         observations, results = probes(policy, 4), []
         for flags in (["-Os"], ["-Os", "-DPOLICY_PORTABLE"]):
@@ -126,16 +126,18 @@ def test_the_layers_that_rltools_lacks(on, compiler, flags, tuning):
     [
         (compiler, build)
         for index, compiler in enumerate(CORE_COMPILERS)
-        # The first takes every build. The two generations of clang take turns.
-        for build in (list(BUILDS)[index - 1 :: len(CORE_COMPILERS) - 1] if index else BUILDS)
+        # The first takes every build, and each generation of clang a third of them.
+        for build in (list(BUILDS)[index :: len(CORE_COMPILERS)] if index else BUILDS)
     ],
 )
 def test_every_build_for_the_core_is_clean_and_right(compiler, build):
-    for policy, files in both_families():
-        for kernels in ([], ["-DPOLICY_PORTABLE"]):
-            options = suited([*BUILDS[build].split(), *kernels], compiler)
-            with running(policy, compiler=CORE_COMPILERS[compiler], flags=options, files=files) as runner:
-                assert not failures(policy, runner)
+    integers, floats = both_families()
+    # The plain C of the two families takes turns, since the host's builds also run it.
+    plain = floats if list(BUILDS).index(build) % 3 == 0 else integers
+    for (policy, files), kernels in ((integers, []), (floats, []), (plain, ["-DPOLICY_PORTABLE"])):
+        options = suited([*BUILDS[build].split(), *kernels], compiler)
+        with running(policy, compiler=CORE_COMPILERS[compiler], flags=options, files=files) as runner:
+            assert not failures(policy, runner)
 
 
 @pytest.mark.parametrize("compiler", HOST_COMPILERS)

@@ -98,7 +98,7 @@ def test_a_cortex_m0_gives_the_twins_bits_at_any_shape(policy, product, flags):
 def test_zig_builds_the_imported_layers_for_each_core(tmp_path, target):
     policy = with_imported_layers()
     _, files = built_with(policy, PAIRS, TUNINGS[-1]._replace(family=target.family))
-    if target.name not in ("cortex-m0plus", "cortex-m4f", "rv32imc"):
+    if target.name not in ("cortex-m0plus", "cortex-m4f"):
         # To link for a new core, Zig first spends seconds on its runtime.
         (tmp_path / "policy.h").write_text(files["policy.h"])
         (tmp_path / "main.c").write_text(render("harness/core.c", checks=True))
