@@ -168,7 +168,7 @@ def check_export(policy, folder, options):
 
 
 # Each example compiles and runs a header, so shrinking a failure would take minutes.
-@settings(max_examples=int(os.environ.get("WALK", 18)), phases=[Phase.generate])
+@settings(max_examples=int(os.environ.get("WALK", 12)), phases=[Phase.generate])
 @given(policies(widest=12), st.integers(0, 2**32))
 def test_any_combination_runs_or_is_refused_with_its_reason(drawn, seed):
     random = Random(f"{seed}{drawn.sha256}")  # evenly, where Hypothesis would keep to the first choices

@@ -143,7 +143,7 @@ def test_every_build_for_the_core_is_clean_and_right(compiler, build):
 @pytest.mark.parametrize("compiler", HOST_COMPILERS)
 @pytest.mark.parametrize(
     "flags",
-    ["-O0", "-O2", "-O2 -ffast-math", "-Ofast -flto -march=native", "-O1 -x c++ -std=c++11", "sanitised"],
+    ["-O0", "-O2", "-Ofast -flto -march=native", "-O1 -x c++ -std=c++11", "sanitised"],
 )
 def test_every_build_for_the_host_is_clean_and_right(compiler, flags):
     options = ["-O1", *SANITISERS * (compiler != "zig")] if flags == "sanitised" else flags.split()

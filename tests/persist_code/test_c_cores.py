@@ -61,6 +61,7 @@ def assert_same_bits(policy, program, files, on, flags, compiler=None):
         for target in TARGETS.values()
         for product in PRODUCTS
         if target.family.has_assembly or product is not OVERLAPPING_BYTES
+        if target.name != "cortex-m3" or product is WORDS  # its C is the same as that for rv32imc
     ],
     ids=lambda value: value.name,
 )

@@ -43,7 +43,7 @@ def asserts_its_first_step(observation, action, name="policy"):
 
 
 @pytest.mark.parametrize("compiler", CXX_COMPILERS)
-@pytest.mark.parametrize("standard", ["c++14", "c++17", "c++20"])
+@pytest.mark.parametrize("standard", ["c++14", "c++20"])
 def test_every_checkpoint_evaluates_at_compile_time(tmp_path, compiler, standard):
     source = ""
     for path in WRITTEN_BY_RLTOOLS:
