@@ -13,17 +13,10 @@ import numpy as np
 
 from codegen.errors import CodegenError, quoted
 from codegen.model.airframe import GRAVITY, ROTORS, Airframe
-from codegen.model.arrays import Floats
+from codegen.model.arrays import Floats, clamped
 from codegen.model.terms import Array
 
 CORNERS = ("FR", "BR", "BL", "FL")  # front right, and so on
-
-
-def _between(values: Array, low: Array | float, high: Array | float) -> Array:
-    """np.clip takes several times as long on small arrays."""
-    raised: Array = np.maximum(values, low)
-    result: Array = np.minimum(raised, high)
-    return result
 
 
 class Rotors:
@@ -48,7 +41,7 @@ class Rotors:
         return float(self.speeds(np.array(self.airframe.mass * GRAVITY / ROTORS - self.idle)))
 
     def speeds(self, forces: Array) -> Any:
-        forces = _between(forces, 0, self.full)
+        forces = clamped(forces, 0, self.full)
         root = np.sqrt(4 * self.square * forces + self.linear**2)
         if self.square > 0.25 * self.linear:
             return (root - self.linear) / (2 * self.square)
@@ -59,12 +52,12 @@ class Rotors:
         mixer, full = self._mixer, self.full
         forces = mixer[:, :1] * thrust + mixer[:, 1:3] @ moments[:2] - self.idle
         lowest, highest = forces.min(0), forces.max(0)
-        shift = _between(-lowest, 0, full - highest)
+        shift = clamped(-lowest, 0, full - highest)
         forces += np.where(highest - lowest > full, (full - highest - lowest) / 2, shift)
-        forces = _between(forces, 0, full)
+        forces = clamped(forces, 0, full)
         one, other = -forces / mixer[:, 3:], (full - forces) / mixer[:, 3:]
         least, most = np.minimum(one, other).max(0), np.maximum(one, other).min(0)
-        yaw = _between(moments[2], least, most)
+        yaw = clamped(moments[2], least, most)
         return self.speeds(forces + mixer[:, 3:] * yaw)
 
     def following(self, lift: Array, turning: Array) -> Any:

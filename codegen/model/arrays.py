@@ -1,4 +1,4 @@
-"""The checks that every array passes on its way into a model."""
+"""Arrays of floats, and the checks that each passes on its way into a model."""
 
 from typing import Any
 
@@ -36,3 +36,10 @@ def checked(values: ArrayLike, name: str, shape: tuple[int | None, ...], *, boun
         )
     array.flags.writeable = False
     return array
+
+
+def clamped(values: NDArray[Any], low: NDArray[Any] | float, high: NDArray[Any] | float) -> NDArray[Any]:
+    """np.clip takes several times as long on small arrays."""
+    raised: NDArray[Any] = np.maximum(values, low)
+    result: NDArray[Any] = np.minimum(raised, high)
+    return result

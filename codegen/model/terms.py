@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from codegen.errors import CodegenError
+from codegen.model.arrays import clamped
 
 Array = NDArray[Any]  # NumPy's, or CuPy's on a GPU
 
@@ -65,7 +66,7 @@ class View:
         if self._turns:
             w, z = given.quaternion[0], given.quaternion[3]
             half_yaw = np.arctan2(z * np.copysign(1, w), np.abs(w))
-            self._half_turn = half_yaw - np.minimum(np.maximum(half_yaw, -limits.yaw / 2), limits.yaw / 2)
+            self._half_turn = half_yaw - clamped(half_yaw, -limits.yaw / 2, limits.yaw / 2)
             self._cosine, self._sine = np.cos(2 * self._half_turn), np.sin(2 * self._half_turn)
 
     def observation(self) -> Array:

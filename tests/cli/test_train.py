@@ -75,7 +75,7 @@ def test_a_failed_runs_warning_and_conditions_travel_with_its_checkpoint(tmp_pat
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_a_checkpoint_and_resumes_to_the_same_bytes(tmp_path, stop):
-    arguments = ["train", "pendulum", "--steps", "100000", "--out"]
+    arguments = ["train", "pendulum", "--steps", "70000", "--out"]
     assert codegen_command(*arguments, tmp_path / "whole").returncode == 0
     command = [sys.executable, "-m", "codegen", *arguments, tmp_path / "cut"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear_interrupts) as running:

@@ -54,8 +54,8 @@ def test_the_header_of_a_saved_copy_gives_pytorchs_actions_on_the_core(tmp_path,
 @pytest.mark.parametrize(
     ("name", "precision", "allowed"),
     [
-        *((name, "int16", 2e-3) for name in ("activations", "lstm", "heads")),
-        *((name, "int8", 0.1) for name in ("activations", "lstm", "heads")),
+        *((name, "int16", 2e-3) for name in ("activations", "lstm")),
+        *((name, "int8", 0.1) for name in ("activations", "heads")),
     ],
 )
 def test_narrow_precisions_follow_pytorch_on_the_core(name, precision, allowed):

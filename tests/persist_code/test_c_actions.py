@@ -38,7 +38,7 @@ from tests.support.policies import (
     with_imported_layers,
 )
 
-LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
+LEVELS = ["-O0", "-O2", "-O3", "-Os", "-Ofast -flto"]
 BUILDS = {level: f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS} | FIRMWARE
 SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 

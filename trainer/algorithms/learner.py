@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from codegen.model import Layer
+from codegen.model.arrays import clamped
 from trainer.algorithms.deployed import Deployed
 from trainer.algorithms.head import Head
 from trainer.arrays import CPU, Array, on_host
@@ -64,7 +65,7 @@ class Learner(ABC):
     def _iterate(self) -> dict[str, float]: ...
 
     def _clipped(self, actions: Array) -> Array:
-        result: Array = np.minimum(np.maximum(actions, self._low), self._high)
+        result: Array = clamped(actions, self._low, self._high)
         return result
 
     def _centre(self, critics: list[Network], rewards: Array, going: Array) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from codegen.model import Layer
+from codegen.model.arrays import clamped
 from trainer.algorithms.learner import Learner
 from trainer.algorithms.networks import new_actor, new_critic
 from trainer.algorithms.runner import Dataset, Runner, log_probabilities, log_std_column
@@ -150,7 +151,7 @@ class PPO(Learner):
 
     def _improve_critic(self, batch: Minibatch) -> None:
         errors = self.critic.forward(batch.privileged, batch.critic_memory, batch.resets) - batch.targets
-        slopes = np.minimum(np.maximum(errors, -self.settings.huber), self.settings.huber)
+        slopes = clamped(errors, -self.settings.huber, self.settings.huber)
         self.critic.backward(slopes / slopes.size)
         self.optimisers[1].step()
 

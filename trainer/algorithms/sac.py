@@ -7,6 +7,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import Layer, MultiAgent, SampleAndSquash
+from codegen.model.arrays import clamped
 from codegen.model.containers import appended
 from trainer.algorithms.head import Head
 from trainer.algorithms.learner import Learner
@@ -162,7 +163,7 @@ class SAC(Learner):
     def _sample(self, outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Squashed actions, their log-probabilities, and how far the noise moved them before the squash."""
         means, log_std = self._halves(outputs)
-        log_std = np.minimum(np.maximum(log_std, _LOG_STD_RANGE[0]), _LOG_STD_RANGE[1])
+        log_std = clamped(log_std, _LOG_STD_RANGE[0], _LOG_STD_RANGE[1])
         noise = rng.standard_normal(means.shape, dtype=np.float32)
         spread = noise * np.exp(log_std)
         actions = np.tanh(means + spread)

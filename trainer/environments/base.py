@@ -8,6 +8,7 @@ import numpy as np
 
 from codegen.errors import CodegenError
 from codegen.model import Airframe, Standardize
+from codegen.model.arrays import clamped
 from codegen.model.terms import ErrorLimits
 from codegen.model.training import Conditions
 from trainer.arrays import Array, Device
@@ -67,7 +68,7 @@ class Environment(ABC):
         return {}
 
     def step(self, actions: Array) -> Outcome:
-        outcome = self.advance(np.minimum(np.maximum(actions, self._low), self._high))
+        outcome = self.advance(clamped(actions, self._low, self._high))
         rewards, terminated, _ = outcome
         if getattr(rewards, "shape", None) != (self.count,):
             raise self._misshapen("rewards", rewards, f"[{self.count}]")

@@ -7,6 +7,7 @@ import numpy as np
 
 from codegen.flight.disturbances import DisturbedDynamics
 from codegen.model.actions import EachRotor, ThrustRates
+from codegen.model.arrays import clamped
 from trainer.arrays import CPU, Array
 from trainer.environments.quadrotor.differentiable import curriculum
 from trainer.environments.quadrotor.differentiable.costs import Costs
@@ -106,7 +107,7 @@ class Rollout:
             self._velocities[step],
             self._accelerations[step],
         )
-        actions = self._arriving[step] = state.command(np.minimum(np.maximum(outputs, -1), 1))
+        actions = self._arriving[step] = state.command(clamped(outputs, -1, 1))
         setpoints = self.track.setpoints[step] = self._setpoints(actions, state.rates, state.bandwidth)
         dynamics.advance(state, setpoints)
         self.track.record(step + 1)
