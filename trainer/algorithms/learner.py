@@ -65,8 +65,7 @@ class Learner(ABC):
     def _iterate(self) -> dict[str, float]: ...
 
     def _clipped(self, actions: Array) -> Array:
-        result: Array = clamped(actions, self._low, self._high)
-        return result
+        return clamped(actions, self._low, self._high)
 
     def _centre(self, critics: list[Network], rewards: Array, going: Array) -> None:
         """Starts new critics at the mean value, which bootstrapping would take many updates to reach."""

@@ -110,9 +110,7 @@ def _bptt_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     pace = max(chosen.get("control_hz", Settings.control_hz) / Settings.control_hz, 1)
     result |= {name: round(pace * result[name]) for name in ("steps", "horizon", "step_limit")}
     # More environments make each update surer, and it takes as many updates.
-    result["steps"] = max(
-        result["steps"] * chosen.get("environments", 0) // result["environments"], result["steps"]
-    )
+    result["steps"] = _grown_with_environments("steps", result, chosen)
     return result | {"discount": result["discount"] ** (1 / pace)}
 
 
@@ -126,7 +124,12 @@ def _ppo_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
     elif chosen.get("task") != "track":
         result |= _STRONG if aircraft and aircraft.airframe.thrust_to_weight > 2 else _WEAK
     # More environments make larger minibatches, and not more of them.
-    result["batch"] = max(
-        result["batch"] * chosen.get("environments", 0) // result["environments"], result["batch"]
-    )
+    result["batch"] = _grown_with_environments("batch", result, chosen)
     return result
+
+
+def _grown_with_environments(name: str, preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> int:
+    """In proportion to the chosen environments, but never under the preset's own."""
+    usual: int = preset[name]
+    grown: int = usual * chosen.get("environments", 0) // preset["environments"]
+    return max(grown, usual)
