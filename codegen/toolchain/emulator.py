@@ -1,11 +1,11 @@
 """Runs generated code on an emulated core, and faults where silicon would."""
 
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from time import monotonic
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from elftools.elf.constants import SH_FLAGS
@@ -17,7 +17,13 @@ from codegen.errors import CodegenError
 from codegen.model.arrays import Floats
 from codegen.persist_code.rendering import render
 from codegen.targets import Core
-from codegen.toolchain.instructions import Instruction, accesses_in_it_block, decode_riscv, decode_thumb
+from codegen.toolchain.instructions import (
+    Instruction,
+    accesses_in_it_block,
+    aligned_accesses,
+    decode_riscv,
+    decode_thumb,
+)
 from codegen.toolchain.runner import Answer, Build, Runner, Status
 
 FLASH, RAM = 0x0800_0000, 0x2000_0000
@@ -27,7 +33,8 @@ _READ_ONLY = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_EXEC
 _WRITABLE = unicorn_const.UC_PROT_READ | unicorn_const.UC_PROT_WRITE  # executable RAM is much slower
 _PAINT = b"\xcd"
 _THUMB = 1 << 24
-_MOST_INSTRUCTIONS = 20_000_000_000
+_THUMB_REGISTERS = [getattr(arm_const, f"UC_ARM_REG_R{number}") for number in range(15)]
+_MOST_SECONDS = 600  # for one call
 
 
 class _Architecture(NamedTuple):
@@ -78,6 +85,13 @@ class Visit(NamedTuple):
     reads: list[tuple[int, int]]  # from flash: the instruction's address, and the data's
 
 
+class _Hook(NamedTuple):
+    kind: int
+    callback: Callable[..., None]
+    first: int = 0
+    last: int = 2**32 - 1
+
+
 class Emulator(Runner):
     """While it `is_watching`, it watches for unaligned accesses and for endless loops.
 
@@ -105,6 +119,7 @@ class Emulator(Runner):
         self._load()
         self._instructions: dict[int, Instruction] = {}
         self.is_watching = True
+        self._hooks: dict[str, list[int]] = {}  # by their purpose
 
     def _load(self) -> None:
         with self.image.open("rb") as stream:
@@ -116,8 +131,8 @@ class Emulator(Runner):
                 self.cpu.mem_map(start, (max(ends, default=start) - start) // _PAGE * _PAGE + _PAGE, rights)
             for section in sections:
                 self.cpu.mem_write(section["sh_addr"], section.data())
-            code = elf.get_section_by_name(".text").data()
-        self._guards_it_blocks = bool(self._architecture.thumb) and accesses_in_it_block(code)
+            text = elf.get_section_by_name(".text")
+            self._code, self._code_start = text.data(), text["sh_addr"]
         self.flash_bytes = sum(s["sh_size"] for s in sections if s["sh_type"] != "SHT_NOBITS")
         self.ram_bytes = sum(s["sh_size"] for s in sections if s["sh_addr"] >= RAM)
 
@@ -127,8 +142,7 @@ class Emulator(Runner):
         return len(bytes(self.cpu.mem_read(_STACK, _REGION)).lstrip(_PAINT))
 
     def reset(self) -> None:
-        with self._alignment_checked():
-            self._call("reset")
+        self._call("reset")
 
     def step(self, observation: Floats) -> Answer:
         return self._answer("step", observation)
@@ -143,26 +157,35 @@ class Emulator(Runner):
         # Both buffers end where their memory does, so that running past one faults.
         source, target = _OBSERVATION + _REGION - 4 * self._inputs, _ACTION + _REGION - 4 * self._outputs
         self.cpu.mem_write(source, observation.astype("<f4").tobytes())
-        with self._alignment_checked():
-            status = Status(self._call(entry, source, target))
-        self.is_watching &= entry != "step" or status is not Status.OK
+        status = Status(self._call(entry, source, target))
+        if self.is_watching and entry == "step" and status is Status.OK:
+            self.is_watching = False
+            self._unhook("watch")
         return Answer(status, np.frombuffer(self.cpu.mem_read(target, 4 * self._outputs), "<f4"))
 
-    def _alignment_checked(self) -> AbstractContextManager[None]:
-        accesses = unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE
-        # Like the real one, Unicorn's Armv6-M core faults on any unaligned access by itself.
-        faults = self._architecture.thumb and not self._core.loads_unaligned
-        return self._watched(accesses, self._check) if self.is_watching and not faults else nullcontext()
+    def _alignment_hooks(self) -> list[_Hook]:
+        """Each call of a hook takes as long as a thousand instructions."""
+        if not self._architecture.thumb:
+            return [
+                _Hook(unicorn_const.UC_HOOK_MEM_READ | unicorn_const.UC_HOOK_MEM_WRITE, self._check_access)
+            ]
+        if not self._core.loads_unaligned:
+            return []  # like the real one, Unicorn's Armv6-M core faults on any unaligned access by itself
+        return [
+            _Hook(unicorn_const.UC_HOOK_CODE, partial(self._check_base, base), address, address)
+            for address, base in aligned_accesses(self._code, self._code_start)
+        ]
 
     def _call(self, entry: str, *arguments: int) -> int:
         machine = self._architecture
+        if self.is_watching and "watch" not in self._hooks:
+            self._hook("watch", self._alignment_hooks())
         self.cpu.reg_write(machine.stack, _STACK + _REGION)
         self.cpu.reg_write(machine.link, _RETURN | machine.thumb)
         for register, value in zip(machine.arguments, arguments, strict=False):
             self.cpu.reg_write(register, value)
         try:
-            most = _MOST_INSTRUCTIONS if self.is_watching else 0
-            self.cpu.emu_start(self.symbols[entry] | machine.thumb, _RETURN, count=most)
+            self._run(partial(self.cpu.emu_start, self.symbols[entry] | machine.thumb, _RETURN))
         except UcError as error:
             raise CodegenError(
                 f"the compiled policy faulted in {entry}, at {self._position:#x}: {error}"
@@ -171,18 +194,35 @@ class Emulator(Runner):
             raise CodegenError(f"the compiled policy never returned from {entry}")
         return int(self.cpu.reg_read(machine.arguments[0]))
 
+    def _run(self, emulate: Callable[[], None]) -> None:
+        """Unicorn heeds neither Ctrl-C nor the time, and a KeyboardInterrupt inside a hook would be lost."""
+        if not self._hooks:
+            return emulate()
+        with ThreadPoolExecutor(1) as beside:
+            running, deadline = beside.submit(emulate), monotonic() + _MOST_SECONDS
+            try:
+                while monotonic() < deadline and not wait([running], 0.1).done:
+                    pass
+            finally:
+                while not wait([running], 0).done:
+                    self.cpu.emu_stop()
+        return running.result()
+
     @property
     def _position(self) -> int:
         return int(self.cpu.reg_read(self._architecture.position))
 
-    def _check(self, _cpu: Any, _kind: int, address: int, size: int, _value: int, _data: Any) -> None:
-        if address % 4 == 0 or address % size == 0:
-            return
-        instruction = self.instruction(self._position)
-        if instruction.needs_alignment or not self._core.loads_unaligned:
-            raise CodegenError(
-                f"`{instruction.text}` uses the unaligned address {address:#x}: a hard fault on silicon"
-            )
+    def _check_access(self, _cpu: Any, _kind: int, address: int, size: int, _value: int, _data: Any) -> None:
+        if address % min(size, 4):
+            self._refuse(self._position, address)
+
+    def _check_base(self, base: int, cpu: Any, position: int, _size: int, _data: Any) -> None:
+        if (address := cpu.reg_read(_THUMB_REGISTERS[base])) % 4:
+            self._refuse(position, address)
+
+    def _refuse(self, position: int, address: int) -> NoReturn:
+        text = self.instruction(position).text
+        raise CodegenError(f"`{text}` uses the unaligned address {address:#x}: a hard fault on silicon")
 
     def instruction(self, address: int) -> Instruction:
         if address not in self._instructions:
@@ -195,21 +235,30 @@ class Emulator(Runner):
         """Takes one step, and gives its path. Of successive reads from one line, it keeps the first."""
         visits: list[Visit] = []
         block, line = cache(self._block), None
+        guards_it_blocks = self._architecture.thumb and accesses_in_it_block(self._code)
 
         def entered(_cpu: Any, address: int, size: int, _data: Any) -> None:
             visits.append(Visit(block(address, size), []))
 
-        def read(_cpu: Any, _kind: int, address: int, _size: int, _value: int, _data: Any) -> None:
+        def read(cpu: Any, _kind: int, address: int, _size: int, _value: int, _data: Any) -> None:
             nonlocal line
             if address // line_bytes != line:
                 line = address // line_bytes
                 visits[-1].reads.append((self._position, address))
+            # Before a memory hook Unicorn 2.1 stores the state of an IT block, and it never clears that,
+            # so later instructions would be skipped. The running block does not need it.
+            if guards_it_blocks:
+                cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
 
-        with (
-            self._hooked(unicorn_const.UC_HOOK_BLOCK, entered, FLASH, RAM),
-            self._watched(unicorn_const.UC_HOOK_MEM_READ, read, FLASH, RAM - 1),
-        ):
+        callbacks: dict[int, Callable[..., None]] = {
+            unicorn_const.UC_HOOK_BLOCK: entered,
+            unicorn_const.UC_HOOK_MEM_READ: read,
+        }
+        self._hook("trace", [_Hook(*hook, FLASH, RAM - 1) for hook in callbacks.items()])
+        try:
             self.step(observation)
+        finally:
+            self._unhook("trace")
         return visits
 
     def _block(self, address: int, size: int) -> Block:
@@ -218,40 +267,14 @@ class Emulator(Runner):
             instructions.append(self.instruction(following))
         return Block(tuple(instructions))
 
-    def _watched(self, kind: int, accessed: Callable[..., None], *span: int) -> AbstractContextManager[None]:
-        def guarded(cpu: Any, *access: Any) -> None:
-            accessed(cpu, *access)
-            # Before a memory hook Unicorn 2.1 stores the state of an IT block, and it never clears that,
-            # so later instructions would be skipped. The running block does not need it.
-            cpu.reg_write(arm_const.UC_ARM_REG_EPSR, _THUMB)
-
-        return self._hooked(kind, guarded if self._guards_it_blocks else accessed, *span)
-
-    @contextmanager
-    def _hooked(self, kind: int, callback: Callable[..., None], *span: int) -> Iterator[None]:
-        """Hooks are compiled into translated code, so that is dropped on both sides."""
-        hook = self.cpu.hook_add(kind, callback, None, *span)
+    def _hook(self, purpose: str, hooks: Sequence[_Hook]) -> None:
+        """Hooks are compiled into translated code, so that is dropped whenever they change."""
+        self._hooks[purpose] = [self.cpu.hook_add(kind, call, None, *span) for kind, call, *span in hooks]
         self.cpu.ctl_flush_tb()
-        try:
-            with self._interruptible():
-                yield
-        finally:
-            self.cpu.hook_del(hook)
-            self.cpu.ctl_flush_tb()
 
-    @contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        """Raised inside a hook, a KeyboardInterrupt would be lost. So Ctrl-C stops the core, and waits."""
-        received = []
-
-        def stop(number: int, _frame: object) -> None:
-            received.append(number)
-            self.cpu.emu_stop()
-
-        usual = signal.signal(signal.SIGINT, stop)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, usual)
-            if received:
-                signal.raise_signal(signal.SIGINT)
+    def _unhook(self, purpose: str) -> None:
+        for handle in self._hooks.pop(purpose):
+            self.cpu.hook_del(handle)
+        # A deleted hook lingers until a run ends, and code translated meanwhile is ten times slower.
+        self.cpu.emu_start(_RETURN | self._architecture.thumb, _RETURN)
+        self.cpu.ctl_flush_tb()

@@ -1,6 +1,8 @@
 """What a cost model must know of one Thumb or RISC-V instruction."""
 
 import re
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -80,11 +82,6 @@ class Instruction:
     def reads(self) -> frozenset[str]:
         return self.operands | self.addresses | self.addends
 
-    @property
-    def needs_alignment(self) -> bool:
-        """Even on a core that allows unaligned loads."""
-        return self.kind is Kind.BURST or self.is_float
-
 
 @cache
 def _decoder(architecture: int, mode: int) -> Any:
@@ -155,6 +152,21 @@ def accesses_in_it_block(code: bytes) -> bool:
             if any(re.match("v?(ld|st|push|pop)|tb[bh]", raw.mnemonic) for raw in block):
                 return True
     return False
+
+
+def aligned_accesses(code: bytes, start: int) -> Iterator[tuple[int, int]]:
+    """The address and base register of each access to a list, a pair or a float, which must be aligned.
+
+    Their offsets are whole words, so the base decides. Places that are no instruction never run.
+    """
+    for index, (half,) in enumerate(struct.iter_unpack("<H", code)):
+        if half & 0xF000 == 0xC000:  # the short ldm and stm
+            yield start + 2 * index, half >> 8 & 7
+        elif half & 0xF600 == 0xB400:  # the short push and pop
+            yield start + 2 * index, 13
+        # The long ones and the FPU's; but not tbb or a vmov of a pair, and a literal's address is rounded.
+        elif half & 0xFA00 == 0xE800 and half & 0xFFE0 not in (0xE8C0, 0xEC40) and half & 15 != 15:
+            yield start + 2 * index, half & 15
 
 
 def decode_riscv(code: bytes, address: int) -> Instruction:

@@ -20,7 +20,16 @@ def cycles(*lines):
 
 
 @pytest.mark.parametrize(
-    "access", ["ldm r0, {r2, r3}", "ldrd r2, r3, [r0]", "vldr s0, [r0]", "vstm r0, {s0-s1}"]
+    "access",
+    [
+        "ldm r0, {r2, r3}",
+        "ldm r0!, {r2, r3}",
+        "ldrd r2, r3, [r0]",
+        "strd r2, r3, [r0], #8",
+        "vldr s0, [r0]",
+        "vstm r0, {s0-s1}",
+        "cmp r0, r0; it eq; vstreq s0, [r0, #4]",
+    ],
 )
 def test_an_unaligned_access_that_silicon_faults_on_is_a_failure(access):
     with assembled("adds r0, #2", access) as core, pytest.raises(CodegenError, match="hard fault on silicon"):
@@ -30,6 +39,20 @@ def test_an_unaligned_access_that_silicon_faults_on_is_a_failure(access):
 def test_an_unaligned_single_load_is_allowed():
     with assembled("ldr r2, [r0, #2]", "str r2, [r1]") as core:
         assert core.step(np.frombuffer(b"\0\0\0\0\x80\x3f".ljust(32, b"\0"), "<f4")).action == [1]
+
+
+def test_an_odd_number_is_no_fault_where_it_is_not_an_address():
+    table = ("adr r2, 1f", "adds r2, #1", "movs r3, #0", "tbb [r2, r3]", "bx lr", ".align 2", "1: .byte 0, 0")
+    with assembled(
+        "adds r0, #1", "vmov d0, r0, r0", "cmp r0, r0", "it ne", "vldrne s0, [r0]", *table
+    ) as core:
+        core.step(np.zeros(8))
+
+
+def test_an_endless_loop_is_a_failure(monkeypatch):
+    monkeypatch.setattr("codegen.toolchain.emulator._MOST_SECONDS", 0.05)
+    with assembled("1: b 1b") as core, pytest.raises(CodegenError, match="never returned"):
+        core.step(np.zeros(8))
 
 
 def test_reading_past_the_observation_is_a_failure():
@@ -45,19 +68,24 @@ def test_ctrl_c_stops_a_watched_core():
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
 
 
-def test_a_watched_load_in_an_it_block_does_not_skip_later_instructions():
+@pytest.mark.parametrize("is_watching", [False, True])
+def test_a_traced_load_in_an_it_block_does_not_skip_later_instructions(is_watching):
     loop = [
         "1: adds r3, #1",
         "b 2f",
         "2: subs r2, #1",
         "cmp r2, r2",
         "it le",
-        "vldrle s0, [r0]",
+        "vldrle s0, [r12]",
         "cmp r2, #0",
         "bne 1b",
     ]
-    with assembled("movs r3, #0", "movs r2, #3", "b 1f", *loop, "str r3, [r1]") as core:
-        assert core.step(np.zeros(8)).action.view(np.int32) == [3]
+    swap = ("ldr r2, [r1, #4]", "strd r2, r3, [r1]")  # so a step also shows the count of the one before
+    start = ("mov r12, #0x08000000", "movs r3, #0", "movs r2, #3", "b 1f")
+    with assembled(*start, *loop, *swap, outputs=2) as core:
+        core.is_watching = is_watching
+        core.trace(np.zeros(8), line_bytes=4)
+        assert core.step(np.zeros(8)).action.view(np.int32).tolist() == [3, 3]
 
 
 # From the timing tables of the Cortex-M4 Technical Reference Manual.
