@@ -97,8 +97,12 @@ def _literal(value: float) -> str:
 
 
 def _lines(values: NDArray[Any]) -> list[str]:
-    """Decimal literals that give the same bits back, a few to a line; hexadecimal ones would need C++17."""
-    literal, numbers = "%#.9gf" if values.dtype == np.float32 else "%r", tuple(values.ravel().tolist())
+    """Decimal literals that give the same bits back, a few to a line; hexadecimal ones would need C++17.
+
+    On a microcontroller gcc's int32_t is a long, and converting each int costs it a third more memory.
+    """
+    literal = "%#.9gf" if values.dtype == np.float32 else "%r" if values.dtype.kind == "f" else "%dL"
+    numbers = tuple(values.ravel().tolist())
     whole, rest = divmod(len(numbers), _LITERALS_IN_A_LINE)
     lines = [", ".join([literal] * _LITERALS_IN_A_LINE)] * whole
     if rest:
