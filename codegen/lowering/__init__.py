@@ -32,6 +32,8 @@ _SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 480
 _SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
 _SERIAL_MOST_PRICE = 2  # past it, little flash is saved for many cycles
 _SERIAL_BYTES_PRICE = 0.4  # at int8, where code is much of what it waits for
+# Narrow layers first try to do without normalising. That is kept only where much of the tolerance is left.
+_LEAN_NOISE, _LEAN_SHARE = 2e-7, 0.5
 
 
 class _Attempt(NamedTuple):
@@ -75,8 +77,12 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         passing.append(Lowered(program, usual.largest_error, allowed, is_fallback))
         return usual.share
 
-    def narrow(ladder: Ladder, closer: Mapping[str, Product]) -> Program:
-        kernels = FixedKernels(product=ladder.products[0], closer=closer)
+    def narrow(ladder: Ladder, closer: Mapping[str, Product], noise: float = 0) -> Program:
+        kernels = FixedKernels(
+            noise,
+            ladder.products[0],
+            closer,
+        )
         is_waiting = family is Family.BURSTS and precision == Precision.INT8
         return _within_flash(policy, flat, kernels, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
 
@@ -90,6 +96,10 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         else:
             bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
             ladder = INT16 if precision == Precision.INT16 else bytes_ladder
+            if family.has_assembly:
+                lean, plain = narrow(ladder, {}, _LEAN_NOISE), narrow(ladder, {})
+                if len(lean.ops) < len(plain.ops) and judge(lean) <= _LEAN_SHARE:
+                    return passing[-1]
             climb(policy, ladder, partial(narrow, ladder), judge)
     if passing:
         return min(passing, key=lambda lowered: lowered.error)
@@ -132,7 +142,8 @@ def _within_flash(
     has_serial_limit = family is Family.BURSTS and policy.parameter_count >= _SERIAL_LEAST_WEIGHTS
     tunings = (
         Tuning(max(price, least_price) if family.has_assembly else _SMALLEST_CODE, degree, family)
-        for price, degree, _ in TUNINGS
+        for price, degree, *_ in TUNINGS
+        if degree > 2 or family is Family.DSP
     )
     for tuning in dict.fromkeys(tunings):
         program = assemble(flat, kernels, tuning)

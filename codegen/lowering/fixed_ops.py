@@ -8,10 +8,12 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from codegen.lowering.curves import ONE_BITS, Curve, kernel_name, multiply_high
+from codegen.lowering.curves import ONE_BITS, Curve, Lines, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, Words
 from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.registers import (
+    FLOATS,
+    FREE_FLOATS,
     GATES,
     GRU_PARKING,
     INPUTS,
@@ -19,16 +21,18 @@ from codegen.lowering.registers import (
     Lanes,
     Registers,
     curve_lanes,
-    dense_parking,
     gate_lanes,
     park,
 )
-from codegen.lowering.tiling import Tile, Tiling, tiled
+from codegen.lowering.tiling import Tile, Tiling, Tuning, plan_tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
 
 # What a kernel finds out about its results: their sizes ORed together, or how many are negative.
 Tally = Literal["magnitude", "negatives"]
+
+_HEIGHTS, _CURVE_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6)
+_PLAIN_C_HEIGHTS = (4,)  # a compiler for a small core would spill more sums
 
 
 class Block(NamedTuple):
@@ -42,10 +46,10 @@ class Block(NamedTuple):
 class Quantise(Sweep):
     """Scales floats so that the largest fills 31 bits, or as if its exponent were `floor`."""
 
-    template, writes, group, bytes_each, variables = "quantise", "fixed", 8, 8, ("shift",)
+    template, writes, group, bytes_each, variables = "quantise", "fixed", 12, 8, ("shift",)
 
     floor: int
-    narrow: Narrow | None = None  # what it does to the integers as it stores them
+    narrow: Narrow | None = None  # its scale and its packing then come along
 
     @property
     def kernel(self) -> str:
@@ -53,19 +57,21 @@ class Quantise(Sweep):
 
     @property
     def code_bytes(self) -> int:
-        return super().code_bytes + (
-            16 + 10 * (self.walk.straight + self.walk.unrolled) if self.narrow else 0
-        )
+        return super().code_bytes + (16 + 8 * (self.walk.straight + self.walk.unrolled) if self.narrow else 0)
 
     @property
-    def helpers(self) -> tuple[str, ...]:
-        return self.narrow.helpers if self.narrow else ()
+    def gain(self) -> np.float32:
+        return np.float32(self.narrow.multiplier / 2**32 if self.narrow else 1)
+
+    @property
+    def gain_bits(self) -> int:
+        return int(self.gain.view(np.uint32))
 
     def run(self, value: Floats) -> Block:
         peak = (value.view(np.uint32) >> 23 & 0xFF).max(axis=-1, keepdims=True).astype(np.int64)
         shift = np.maximum(peak - self.floor, 0)
-        integers = (value * 2.0 ** (157 - self.floor - shift)).astype(np.int64)
-        return Block(_paired(self.narrow.scaled(integers)) if self.narrow else integers, shift)
+        scaled = value * np.ldexp(self.gain, (157 - self.floor - shift).astype(np.int32))
+        return Block(_paired(np.rint(scaled)) if self.narrow else scaled.astype(np.int64), shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -149,9 +155,9 @@ def _matrix(words: Array, product: Product, tile: Tile, inputs: int) -> Array:
         if tile.by_rows
         else words.reshape(count, columns, -1).swapaxes(1, 2)
     )
-    if product.is_narrow:
-        parts = np.ascontiguousarray(grid, "<i4").view(f"<i{product.weight_bits // 8}")
-        grid = parts.reshape(count, -1, 2 * columns, stacked).swapaxes(2, 3).reshape(count, -1, 2 * columns)
+    parts, length = np.ascontiguousarray(grid, "<i4"), columns * product.inputs_per_word
+    parts = parts.view(f"<i{product.weight_bits // 8}").reshape(count, -1, length, stacked)
+    grid = parts.swapaxes(2, 3).reshape(count, -1, length)
     return grid[:, : tile.rows, :inputs].reshape(-1, inputs).astype(np.int64)
 
 
@@ -200,10 +206,6 @@ class Activating(Op):
     def sums(self, value: Block) -> Array: ...
 
     @property
-    def is_bounded(self) -> bool:
-        return self.curve is not None and self.curve.odd
-
-    @property
     def slope(self) -> int:
         """A leaky ReLU's negative side, in 2^-31."""
         return round((self.leak or 0) * 2**31)
@@ -211,14 +213,16 @@ class Activating(Op):
     @property
     def variants(self) -> list[str]:
         """The words that tell its kernel from others of the same size."""
-        activation = self.curve.name if self.curve else "relu" if self.relu else None
+        activation = self.curve.table_name if self.curve else "relu" if self.relu else None
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
+        if isinstance(self.curve, Lines) and not self.shifted:
+            activation = f"{activation}_at_{self.exponent}"
         return list(filter(None, [activation, self.returns, None if self.shifted else "unshifted"]))
 
     @property
     def helpers(self) -> tuple[str, ...]:
-        return ("product", "curve") if self.curve else ("product",)
+        return ("product", self.curve.form) if self.curve else ("product",)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -247,9 +251,10 @@ class FixedDense(Activating):
     weights: Array
     exact_weights: Floats  # before rounding
     biases: Array
-    tiling: Tiling
+    tuning: Tuning
     gains: Array | None = None  # in 2^-16: they bring each row's sum to the curve's unit
-    narrow: Narrow | None = None  # what it does to an odd curve's values as it stores them
+    narrow: Narrow | None = None  # what it does to the results as it stores them
+    coarser: int = 0  # the bits that its ReLU drops
 
     @property
     def inputs(self) -> int:
@@ -262,7 +267,7 @@ class FixedDense(Activating):
     @property
     def kernel(self) -> str:
         name = "_".join([f"dense_{self.inputs}x{self.size}", self.product.identifier, *self.variants])
-        return f"{name}_narrowing" if self.narrow else name
+        return name + "_narrowing" * bool(self.narrow) + f"_dropping_{self.coarser}" * bool(self.coarser)
 
     @property
     def helpers(self) -> tuple[str, ...]:
@@ -271,13 +276,50 @@ class FixedDense(Activating):
 
     @property
     def code_bytes(self) -> int:
-        narrowing = sum(8 + 6 * tile.rows for tile in self.tiling) if self.narrow else 0
-        return (76 if self.curve else 40) + narrowing + sum(tile.cost.code_bytes for tile in self.tiling)
+        return (76 if self.curve else 40) + sum(tile.cost.code_bytes for tile in self.tiling)
+
+    @property
+    def row_bytes(self) -> int:
+        """Of the code that starts a sum and finishes it."""
+        activation = self.curve.code_bytes if self.curve else 4 * self.relu if self.leak is None else 18
+        tally = 8 if self.returns == "magnitude" and not self.relu else 4 * bool(self.returns)
+        scaling = 5 * (self.gains is not None) + 8 * bool(self.narrow)
+        return 4 * self.shifted * (2 if isinstance(self.curve, Lines) else 1) + activation + tally + scaling
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        heights: tuple[int, ...] = _CURVE_HEIGHTS if self.curve else _HEIGHTS
+        heights = heights if self.tuning.family.has_assembly else _PLAIN_C_HEIGHTS
+        arithmetic = self.product.arithmetic._replace(row_bytes=self.row_bytes)
+        return plan_tiling(self.size, (self.input_words,), heights, arithmetic, self.tuning, may_hold=True)
+
+    @property
+    def arguments(self) -> list[str]:
+        """Those after the three pointers."""
+        wanted = {
+            "shift": self.shifted,
+            "table": self.curve,
+            "exponent": self.curve,
+            "multiplier": self.narrow,
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted]
 
     @property
     def parking(self) -> dict[str, str]:
-        walked = () if self.tiling[0].held else ("input", "input_end")
-        return park([*dense_parking(bool(self.curve), self.is_bounded), *walked])
+        held, curve = self.tiling[0].held, self.curve
+        wanted = {"output": True, "tiles_end": self.tiling[0].count > 1, "tally": self.returns}
+        wanted |= {"input": not held, "input_end": not held, "unit_shift": curve and not curve.odd}
+        return park([*(name for name, is_wanted in wanted.items() if is_wanted), *self.arguments], len(held))
+
+    @property
+    def saved(self) -> Registers:
+        """The FPU's registers that the kernel must restore."""
+        return FLOATS[len(FREE_FLOATS) : len(self.tiling[0].held) + len(self.parking)]
+
+    @property
+    def stacked(self) -> int:
+        """The bytes that it parks on the stack."""
+        return 4 * sum(place not in FLOATS for place in self.parking.values())
 
     def lanes(self, tile: Tile) -> Lanes:
         assert self.curve
@@ -325,7 +367,9 @@ class FixedDense(Activating):
 
     def run(self, value: Block) -> Block:
         integers, shift = super().run(value)
-        return Block(_paired(self.narrow.scaled(integers)) if self.narrow else integers, shift)
+        return Block(
+            _paired(self.narrow.scaled(integers)) if self.narrow else integers >> self.coarser, shift
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from codegen.lowering import scales
-from codegen.lowering.curves import ONE_BITS, Curve, fit_curve
+from codegen.lowering.curves import ODD, ONE_BITS, Curve, fit_curve, fit_lines, unfolded
 from codegen.lowering.elementwise import FixedCombine, FixedMap
 from codegen.lowering.fixed_ops import Activating, FixedDense, FixedGru, GruSums, Narrow, Quantise, ShiftLeft
 from codegen.lowering.ops import Array, Op, Repeat
-from codegen.lowering.products import FULL, OVERLAPPING_BYTES, WORDS
-from codegen.lowering.registers import dense_parking
+from codegen.lowering.products import FULL, HALVES, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.scales import Scale, counted, input_weights, integers
 from codegen.lowering.sparse import sparse
-from codegen.lowering.tiling import Tiling, Tuning, plan_tiling
+from codegen.lowering.tiling import Tuning, plan_tiling
 from codegen.lowering.windows import Pooling, doubled, in_pairs, on_each_window, padding, pooled
 from codegen.model import GRU, Activate, Activation, Convolution, Dense, Layer, Pool, Rescale, Window
 from codegen.model.arrays import Floats
 from codegen.targets import Family
 
-_PLAIN_HEIGHTS, _CURVE_HEIGHTS, _GRU_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6), (3, 6)
-_PLAIN_C_HEIGHT = 4  # a compiler for a small core would spill more sums
+_GRU_HEIGHTS = (3, 6)
+_MOST_ROWS_IN_HALVES, _MOST_INPUTS_IN_HALVES = 6, 4096
+_WIDEST_MEMORY_IN_HALVES = 64  # a wider one would leave the weights fewer bits than pairs do
 _WORTH_OF_REPEATED_CODE = 8  # the same for any number of windows, so that code does not grow with it
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 
@@ -37,14 +37,30 @@ class IntegerCalls:
     def matrix(self, label: str, layer: Layer, scale: Scale, following: Layer | None) -> Scale:
         matrix, window = (layer.dense, layer.window) if isinstance(layer, Convolution) else (layer, None)
         scale = scale.repeated(matrix.input_size)
-        # A GRU remembers its rounding, and a narrow product has no bits to spare.
-        needs_every_bit = isinstance(layer, GRU) or self.product.is_narrow
-        if scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
+        last = self.ops[-1] if self.ops else None
+        if isinstance(last, FixedDense) and last.relu and self._suits_halves(layer):
+            bits = max(layer.input_size.bit_length() - 3, 0)  # they leave the weights room in a sum
+            self.last, self.product, scale = replace(last, coarser=bits), HALVES, scale.coarser(bits)
+        elif (
+            isinstance(last, FixedGru) and last.size <= _WIDEST_MEMORY_IN_HALVES and self._suits_halves(layer)
+        ):
+            self.product = HALVES
+        # A GRU remembers its rounding.
+        elif scale.loose and (isinstance(layer, GRU) or scales.rounding_noise(matrix, scale) >= self.noise):
             scale = self.normalise(matrix, scale, layer.input_size)
         if isinstance(matrix, GRU):
             return self._gru(label, matrix, scale)
         assert isinstance(matrix, Dense)
         return self._dense(label, matrix, scale, following, window)
+
+    def _suits_halves(self, layer: Layer) -> bool:
+        is_small = layer.output_size <= _MOST_ROWS_IN_HALVES and layer.input_size <= _MOST_INPUTS_IN_HALVES
+        return (
+            self.product is PAIRS
+            and self.tuning.family.has_assembly
+            and isinstance(layer, Dense)
+            and is_small
+        )
 
     def map(
         self, label: str, rescale: Rescale, activate: Activate, scale: Scale, following: Layer | None
@@ -110,12 +126,11 @@ class IntegerCalls:
         if not self.product.is_narrow:
             return
         before, narrow = self.ops[-1] if self.ops else None, self._narrow(label, size, gain)
-        in_assembly = self.tuning.family.has_assembly and (size % 2 == 0 or isinstance(before, Quantise))
         if isinstance(before, ShiftLeft):
             self.ops[-1] = replace(
                 narrow, label=before.label, headroom=before.headroom, shifted=before.shifted
             )
-        elif isinstance(before, Quantise | FixedDense) and in_assembly:
+        elif isinstance(before, Quantise | FixedDense) and self.tuning.family.has_assembly:
             self.ops[-1] = replace(before, narrow=narrow)
         else:
             self.ops.append(narrow)
@@ -144,26 +159,14 @@ class IntegerCalls:
         self.ops += on_each_window(window, each, "fixed", self.tuning)
 
     def curve(self, activation: Activation, alpha: float | None = None) -> Curve:
-        degree = self.tuning.curve_degree - self.product.curve_degrees_saved
-        return fit_curve(activation, degree, self.product.curve_error, alpha)
-
-    def _tiling(
-        self,
-        rows: int,
-        inputs: tuple[int, ...],
-        heights: tuple[int, ...],
-        row_bytes: int = 12,
-        parked: tuple[str, ...] = (),
-        is_repeated: bool = False,
-    ) -> Tiling:
-        arithmetic = self.product.arithmetic._replace(row_bytes=row_bytes)
-        columns = tuple(map(self.product.columns, inputs))
-        if not self.tuning.family.has_assembly and _PLAIN_C_HEIGHT in heights:
-            heights = (_PLAIN_C_HEIGHT,)
-        price = self.tuning.byte_price / (_WORTH_OF_REPEATED_CODE if is_repeated else 1)
-        return plan_tiling(
-            rows, columns, heights, arithmetic, self.tuning._replace(byte_price=price), len(parked)
-        )
+        error, wanted = self.product.curve_error, self.tuning.curve_degree
+        degree = max(wanted, 3) - self.product.curve_degrees_saved
+        if activation in ODD and not self.tuning.has_gates:
+            if degree == 1:
+                return fit_lines(activation, error)
+            if wanted < degree and self.tuning.family is Family.DSP:
+                return unfolded(activation, error)
+        return fit_curve(activation, degree, error, alpha)
 
     def _weights(self, weights: Floats, unit: Floats | float) -> Array:
         return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
@@ -188,9 +191,7 @@ class IntegerCalls:
             shared, exponent = scales.curve_unit(curve, 2.001 * float(unit.max()))
             gains = np.ceil(unit / shared * 2**16).astype(np.int64)
             unit, sum_unit = np.full(size, shared), gains * shared / 2**16
-        row_bytes = curve.code_bytes + 6 + 5 * product.scales_rows if curve else 12 if leak is None else 24
-        heights = _CURVE_HEIGHTS if curve else _PLAIN_HEIGHTS
-        parked = dense_parking(bool(curve), curve is not None and curve.odd)
+        price = self.tuning.byte_price / (_WORTH_OF_REPEATED_CODE if window else 1)
         exact = counted(weights / gain * 2.0**product.dropped, sum_unit[:, None])
         # Overlapping bytes cannot hold an exact zero.
         may_double = product.is_narrow and product is not OVERLAPPING_BYTES
@@ -208,7 +209,7 @@ class IntegerCalls:
             leak=leak,
             curve=curve,
             exponent=exponent,
-            tiling=self._tiling(len(exact), exact.shape[1:], heights, row_bytes, parked, window is not None),
+            tuning=self.tuning._replace(byte_price=price),
             gains=None if gains is None else np.resize(gains, len(exact)),
         )
         self._multiply(dense, gain, window)
@@ -234,6 +235,7 @@ class IntegerCalls:
         gain = scales.input_gain(driven, scale, np.full(3 * size, unit), product)
         memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
         self._scale_input(label, gain, layer.input_size)
+        columns = product.columns(size), product.columns(layer.input_size)
         sums = GruSums(
             label=label,
             size=size,
@@ -242,7 +244,7 @@ class IntegerCalls:
             biases=integers(biases + biases_input * is_gate, unit),
             weights_input=self._weights(driven / gain, unit),
             candidate_biases=integers(biases_input[~is_gate], unit),
-            tiling=self._tiling(3 * size, (size, layer.input_size), _GRU_HEIGHTS),
+            tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, product.arithmetic, self.tuning),
         )
         gru = FixedGru(
             label=label,
@@ -263,8 +265,8 @@ def _activated(
     op: Activating, layer: Dense | Activate, unit: Floats, sums: tuple[Floats, Floats, Floats], margin: float
 ) -> Scale:
     """`sums` are the lowest, the highest and the usual ones before the activation."""
-    if op.is_bounded:
-        return Scale.bounded(2.0**-ONE_BITS, np.ones(len(unit)))
+    if op.curve and op.curve.odd:
+        return Scale.bounded(1 / op.curve.one, np.ones(len(unit)))
     low, high, usual = (counted(part, unit) for part in sums)
     low, high = low - margin, high + margin
     if layer.alpha is not None:  # the negative side is no steeper than alpha

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from codegen.lowering.registers import FREE_FLOATS, Registers, deal
+from codegen.lowering.registers import DATA, FREE_FLOATS, Registers, deal
 from codegen.lowering.tiling import Tuning, Walk, plan_sweep
 from codegen.model.arrays import Floats
 
@@ -151,8 +151,16 @@ class Sweep(Op):
 class Guard(Sweep):
     """Finds the largest exponent, and ends the step at a NaN or an infinity."""
 
-    template, group, bytes_each, pool = "peak", 2, 6, ("r2", "r3")
-    guards_input = True
+    template, bytes_each, guards_input = "peak", 8, True
+
+    @property
+    def group(self) -> int:  # type: ignore[override]
+        """Longer bursts have to earn back the saving of more registers."""
+        return 6 if self.size >= 36 else 2
+
+    @property
+    def pool(self) -> Registers:  # type: ignore[override]
+        return DATA[: self.group]
 
     @property
     def variables(self) -> tuple[str, ...]:

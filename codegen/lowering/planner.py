@@ -16,7 +16,7 @@ from codegen.lowering.paths import Kernels, Path, Reader, Source
 from codegen.lowering.program import Call, Constant, Loop, Place, Program, calls_in
 from codegen.lowering.scales import Scale, integers
 from codegen.lowering.tiling import Tuning
-from codegen.model import Graph, Layer, MultiAgent, Select, Value
+from codegen.model import GRU, Graph, Layer, MultiAgent, Select, Value
 from codegen.model.rewrites import Step
 
 # The self-test keeps its observation and action at the start of it.
@@ -33,6 +33,7 @@ class _Span(NamedTuple):
 
 
 def assemble(graph: Graph, kernels: Kernels, tuning: Tuning) -> Program:
+    tuning = tuning._replace(has_gates=_has_gates(graph))
     planner, observation = _Planner(graph.input_size, kernels, tuning), Place("observation")
     result = planner.graph(graph, _Span(observation, graph.input_size))
     body = planner.body
@@ -46,6 +47,10 @@ def assemble(graph: Graph, kernels: Kernels, tuning: Tuning) -> Program:
     is_last = is_finite and isinstance(body[-1], Call) and body[-1].target == result.place
     (planner.put if is_last else planner.copy)(result, Place("action"), "output")
     return planner.program(graph.output_size)
+
+
+def _has_gates(graph: Graph) -> bool:
+    return bool(graph.states) or any(isinstance(leaf, GRU | Cells) for leaf, _ in graph.leaves())
 
 
 def _unguarded(body: list[Call | Loop], size: int) -> range:

@@ -35,12 +35,17 @@ class Product:
     cost: float  # of a weight in time and flash, roughly, beside the other products
 
     @property
+    def inputs_per_word(self) -> int:
+        return 32 // (self.weight_bits * self.arithmetic.rows_per_word)
+
+    @property
     def is_narrow(self) -> bool:
-        return self.weight_bits < 32
+        """Whether its inputs are."""
+        return self.inputs_per_word > 1
 
     @property
     def largest_weight(self) -> float:
-        return 2.0 ** (self.weight_bits - 1) - (1 if self.is_narrow else self.margin)
+        return 2.0 ** (self.weight_bits - 1) - (1 if self.weight_bits < 32 else self.margin)
 
     @property
     def scales_rows(self) -> bool:
@@ -54,10 +59,11 @@ class Product:
     def helpers(self, tiling: Tiling) -> tuple[str, ...]:
         if tiling[0].by_rows:
             return "half", "rolled"
-        return {WORDS: ("product",), PAIRS: ("half", "add_pair"), LONG_PAIRS: ("half",)}.get(self, ())
+        halves = {PAIRS: ("half", "add_pair"), LONG_PAIRS: ("half",), HALVES: ("half_product",)}
+        return ("product",) if self is WORDS else halves.get(self, ())
 
     def columns(self, inputs: int) -> int:
-        return -(-inputs // 2) if self.is_narrow else inputs
+        return -(-inputs // self.inputs_per_word)
 
     def vector_spans(self, inputs: int) -> list[range]:
         """The loops along a row. Compilers vectorise only one that leaves no halves over."""
@@ -85,14 +91,16 @@ class Product:
 
     def words(self, tiles: Array, by_rows: bool = False) -> Array:
         """[tiles, rows, inputs] to [tiles, words]."""
-        if self.is_narrow:
-            count, rows, inputs = tiles.shape
-            stacked = self.arithmetic.rows_per_word
-            padded = np.pad(tiles, ((0, 0), (0, -rows % stacked), (0, inputs % 2)))
-            parts = padded.reshape(count, -1, stacked, self.columns(inputs), 2).transpose(0, 1, 3, 4, 2)
-            tiles = np.ascontiguousarray(parts, f"<i{self.weight_bits // 8}").reshape(*parts.shape[:3], -1)
-            tiles = tiles.view("<i4")[..., 0].astype(np.int64)
-        return (tiles if by_rows else tiles.transpose(0, 2, 1)).reshape(len(tiles), -1)
+        (count, rows, inputs), stacked, across = (
+            tiles.shape,
+            self.arithmetic.rows_per_word,
+            self.inputs_per_word,
+        )
+        padded = np.pad(tiles, ((0, 0), (0, -rows % stacked), (0, -inputs % across)))
+        parts = padded.reshape(count, -1, stacked, self.columns(inputs), across).transpose(0, 1, 3, 4, 2)
+        packed = np.ascontiguousarray(parts, f"<i{self.weight_bits // 8}").reshape(*parts.shape[:3], -1)
+        words = packed.view("<i4")[..., 0].astype(np.int64)
+        return (words if by_rows else words.transpose(0, 2, 1)).reshape(count, -1)
 
 
 def sum_of_high_products(weights: Array, x: Array) -> Array:
@@ -110,6 +118,18 @@ def sum_of_high_products(weights: Array, x: Array) -> Array:
     exact = x.astype(np.float64) @ weights.T.astype(np.float64) / 2**32
     sums: Array = np.rint(exact - (taken + len(columns) / 2) / 2**16).astype(np.int64)
     return sums
+
+
+class Halves(Product):
+    """16-bit weights, two rows to a word, on inputs that stay as they are.
+
+    A weight takes longer than in pairs, but a layer of few rows saves more by not narrowing its inputs.
+    """
+
+    def add(self, start: Array, weights: Array, x: Array) -> Array:
+        sums = [(x * row >> self.dropped).sum(axis=1) for row in weights]
+        total: Array = start + np.column_stack(sums)
+        return total
 
 
 class Overlapping(Product):
@@ -146,13 +166,15 @@ def _in_whole_words(matrix: Array) -> Array:
 
 
 _PLAIN = Arithmetic(Cost(1, 4))
-_HALVES = _PLAIN._replace(vectorises_rows=True)
+_PAIRED = _PLAIN._replace(vectorises_rows=True)
 _UNPACKING = Arithmetic(Cost(4, 16), unpacks=True, rows_per_word=2, vectorises_rows=True)
+_STACKED = Arithmetic(Cost(2, 8), rows_per_word=2)
 _SHIFTING = Arithmetic(Cost(3, 10), rows_per_word=2)
 
-# By the instruction that each is built on: SMMLAR, SMLAD, SMLALD, SMLAD after SXTB16, and SMLAD again.
+# By the instruction that each is built on: SMMLAR, SMLAW, SMLAD, SMLALD, SMLAD after SXTB16, and SMLAD again.
 WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, _PLAIN, 4)
-PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _HALVES, 2)
-LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _HALVES._replace(has_long_sums=True), 2.3)
+HALVES = Halves("halves", 16, 16, FULL / 8, 7e-5, 2, 8, _STACKED, 2)
+PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _PAIRED, 2)
+LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _PAIRED._replace(has_long_sums=True), 2.3)
 BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, _UNPACKING, 1.2)
 OVERLAPPING_BYTES = Overlapping("overlapping bytes", 8, -8, FULL / 8, 7e-4, 2, 4, _SHIFTING, 1)

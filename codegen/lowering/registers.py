@@ -5,7 +5,7 @@ holds data, so pointers and loop ends are parked in the FPU's registers, one cyc
 """
 
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import chain, count, cycle
 from typing import NamedTuple
 
 Registers = tuple[str, ...]
@@ -22,22 +22,16 @@ FREE_FLOATS = FLOATS[:16]  # a function must restore the others
 def deal(registers: Registers, **counts: int) -> dict[str, Registers]:
     """So many neighbouring registers for each name."""
     hands = {}
-    for name, count in counts.items():
-        hands[name], registers = registers[:count], registers[count:]
-        assert len(hands[name]) == count, f"no registers are left for {name}"
+    for name, size in counts.items():
+        hands[name], registers = registers[:size], registers[size:]
+        assert len(hands[name]) == size, f"no registers are left for {name}"
     return hands
 
 
-def park(names: Iterable[str]) -> dict[str, str]:
-    return dict(zip(names, FREE_FLOATS, strict=False))
-
-
-def dense_parking(has_curve: bool, is_odd: bool) -> tuple[str, ...]:
-    """What a dense kernel parks, wherever its input lies."""
-    always = "output", "shift", "tiles_end"
-    if not has_curve:
-        return *always, "tally"
-    return *always, "table", "scale", *(["multiplier"] if is_odd else ["tally", "unit_shift"])
+def park(names: Iterable[str], held: int = 0) -> dict[str, str]:
+    """Past the FPU's registers that hold inputs, and on the stack once there are no more."""
+    places = chain(FLOATS[held:], (f"[sp, #{offset}]" for offset in count(step=4)))
+    return dict(zip(names, places, strict=False))
 
 
 GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_end", "memory_end"))

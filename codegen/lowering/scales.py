@@ -51,6 +51,11 @@ class Scale(NamedTuple):
         unit, low, high, usual = (array[start : start + size] for array in self.arrays)
         return self._replace(unit=unit, low=low, high=high, usual=usual)
 
+    def coarser(self, bits: int) -> Scale:
+        """Once the integers are shifted right."""
+        low, high, usual = (part / 2.0**bits for part in self.arrays[1:])
+        return self._replace(unit=self.unit * 2.0**bits, low=low, high=high, usual=usual)
+
     def repeated(self, size: int) -> Scale:
         """For more or fewer pixels of an image, whose channels each have one unit."""
         unit, low, high, usual = (np.resize(part, size) for part in self.arrays)
@@ -153,7 +158,7 @@ def largest_gain(scale: Scale, product: Product) -> float:
     if not product.is_narrow:
         return 1
     largest: float = min(LARGEST_HALF, product.margin * 2.0**product.dropped / len(scale.unit))
-    return math.floor(largest / float(scale.high.max()) * 2**31) / 2**31
+    return math.floor(largest / float(_reach(scale).max()) * 2**31) / 2**31
 
 
 def input_gain(weights: Floats, scale: Scale, unit: Floats, product: Product) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from codegen.lowering.registers import DATA, FREE_FLOATS, INPUTS, LOW, WEIGHTS, Registers, deal
 
-_RUN_COLUMNS = 12  # a multiple of every period
+_RUN_COLUMNS = 24  # a multiple of every period
 _SHORT_REACH = 32  # the words that a two-byte load reaches from its pointer
 
 
@@ -105,6 +105,15 @@ class Schedule(ABC):
     @abstractmethod
     def steps(self, columns: int) -> Iterator[Step]: ...
 
+    def walked(self, columns: int) -> int:
+        """How many of them the inputs' pointer crosses."""
+        return columns
+
+    @property
+    def ending(self) -> list[Step]:
+        """What follows the walk."""
+        return []
+
     def groups(self, columns: int) -> list[tuple[int, int]]:
         """How many runs of steps there are, for how many columns each."""
         return in_groups(columns, max(1, columns))
@@ -121,9 +130,11 @@ class Schedule(ABC):
 
     @cache  # noqa: B019
     def _group_cost(self, columns: int) -> Cost:
-        steps = list(self.steps(columns))
-        costs = list(map(self._cost, steps, [None, *steps], strict=False))
-        return Cost(*map(sum, zip(*costs, strict=True)))
+        return self.cost_of(list(self.steps(columns)))
+
+    def cost_of(self, steps: list[Step]) -> Cost:
+        costs = map(self._cost, steps, [None, *steps], strict=False)
+        return Cost(*map(sum, zip(Cost(0, 0), *costs, strict=True)))
 
     @cached_property
     def registers(self) -> dict[str, Registers]:
@@ -160,8 +171,9 @@ class Schedule(ABC):
             case Multiply(terms):
                 cycles, code_bytes = self.arithmetic.per_word
                 return Cost(len(terms) * cycles, len(terms) * code_bytes)
-            case Load(register):
-                return Cost(1 if isinstance(before, Load) else 2, 2 if register in LOW else 4)
+            case Load(register, _, offset):
+                is_short = register in LOW and offset < 4 * _SHORT_REACH
+                return Cost(1 if isinstance(before, Load) else 2, 2 if is_short else 4)
             case TakeEntry():
                 return Cost(3, 2)
             case Advance():
@@ -213,7 +225,7 @@ class InRuns(Schedule):
                 word += 1
             # Here, since an address that is used at once costs a cycle.
             for pointer, count in reached.items():
-                if count and (word == words or count + len(free) > _SHORT_REACH):
+                if count and (word == words or count + min(len(free), self.height) > _SHORT_REACH):
                     yield Advance(pointer, 4 * count)
                     reached[pointer] = 0
             yield Multiply(tuple(terms))
@@ -225,6 +237,39 @@ class InRuns(Schedule):
     def period(self) -> int:
         """The columns after which the runs repeat."""
         return min(range(1, 5), key=lambda n: sum(isinstance(s, Multiply) for s in self.steps(n)) / n)
+
+
+@dataclass(frozen=True)
+class InTurns(Schedule):
+    """Crosses both halves of the columns at once. A run brings both inputs, and the second half's weights.
+
+    A burst then brings the first half's. It is as quick as runs alone, and it moves the pointer for nothing.
+    """
+
+    length: int  # all the columns
+
+    def walked(self, columns: int) -> int:
+        return columns // 2
+
+    def steps(self, columns: int) -> Iterator[Step]:
+        *weights, near, far = self.registers["free"]
+        rows, half = tuple(range(self.height)), self.length // 2
+        for column in range(columns):
+            yield Load(far, INPUTS, 4 * (half + column))
+            yield Load(near, INPUTS, 4 * column)
+            yield from (Load(weights[row], WEIGHTS, 4 * (half * self.height + row)) for row in rows)
+            yield self._multiply(rows, tuple(weights), (far,))
+            yield Burst(WEIGHTS, tuple(weights))
+            if column + 1 == columns:
+                yield Advance(INPUTS, 4 * columns)
+            yield self._multiply(rows, tuple(weights), (near,))
+
+    @property
+    def ending(self) -> list[Step]:
+        (*weights, near, _), (half, odd) = self.registers["free"], divmod(self.length, 2)
+        multiply = self._multiply(tuple(range(self.height)), tuple(weights), (near,))
+        last: list[Step] = [Load(near, INPUTS, 4 * half), Burst(WEIGHTS, tuple(weights)), multiply]
+        return [Advance(WEIGHTS, 4 * half * self.height), *last * odd]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ have values, so a list of that length always serves.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from codegen.lowering.fixed_ops import Block, FixedDense
 from codegen.lowering.ops import CALL_BYTES, Array, Op, Sweep
 from codegen.lowering.products import FULL, WORDS
 from codegen.lowering.registers import LISTING, LISTING_POOL
-from codegen.lowering.tiling import Tuning, plan_listed
+from codegen.lowering.tiling import Tiling, Tuning, plan_listed
 
 _LINE_WORDS = 4  # of flash; a column that fills whole lines waits for as many as any other
 _MOST_ROWS = 1020  # the step from a column to the next must fit in an instruction
@@ -84,6 +85,11 @@ class SparseDense(FixedDense):
     def code_bytes(self) -> int:
         return super().code_bytes + CALL_BYTES
 
+    @cached_property
+    def tiling(self) -> Tiling:
+        arithmetic = WORDS.arithmetic._replace(row_bytes=self.row_bytes)
+        return plan_listed(self.size, self.columns.length, arithmetic, self.tuning)
+
     @property
     def input_words(self) -> int:
         return 1 + 2 * self.columns.length
@@ -131,5 +137,4 @@ def sparse(first: FixedDense, second: FixedDense, tuning: Tuning) -> list[Op]:
         return [first, second]
     same: dict[str, Any] = {field.name: getattr(second, field.name) for field in fields(second)}
     same |= {"linear_weights": weights.astype(np.int64), "linear_biases": biases.astype(np.int64)}
-    same |= {"tiling": tiling, "columns": columns}
-    return [replace(first, relu=False, returns="negatives"), SparseDense(**same)]
+    return [replace(first, relu=False, returns="negatives"), SparseDense(**same, columns=columns)]

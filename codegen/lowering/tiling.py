@@ -16,6 +16,7 @@ from codegen.lowering.schedules import (
     InBursts,
     InRuns,
     Interleaved,
+    InTurns,
     Listed,
     Schedule,
     in_groups,
@@ -23,23 +24,27 @@ from codegen.lowering.schedules import (
 from codegen.targets import Family
 
 _LOOP_CYCLES, _LOOP_BYTES = 5, 12
-_TILE_CYCLES, _TILE_BYTES = 14, 36
+_TILE_CYCLES, _TILE_BYTES = 14, 44
 _LONG_SUM_BYTES = 16
 _LONGEST_TURN = 64  # values
 _LEAST_HIGH_WORDS = 12  # a shorter loop does not earn back the saving of high registers
 _RUN_HEIGHTS = range(4, 9)
+_LONG_REACH = 1024  # the words that any load reaches from its pointer
 _LISTED_HEIGHT = 8  # two lines of flash
+_USUALLY_PARKED = 4
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
-_CACHED_BYTES = 1000  # a tile's code must stay in an STM32F4's 1 KB instruction cache
+_CACHED_BYTES = 1008  # a tile's code must stay in an STM32F4's 1 KB instruction cache
 
 
 class Tuning(NamedTuple):
     byte_price: float  # the cycles that a byte of code must save to be worth having
-    curve_degree: int  # a higher degree takes longer, and makes a table smaller
+    curve_degree: int  # a higher degree takes longer, and makes a table smaller; 2 also unfolds it
     family: Family = Family.DSP
+    has_gates: bool = False  # their kernels take only a plain `Curve`, which all layers then share
 
 
 TUNINGS = (
+    Tuning(0.03, 2),
     Tuning(0.03, 3),
     Tuning(0.055, 3),
     Tuning(0.07, 3),
@@ -65,6 +70,10 @@ class Walk:
     unrolled: int
     loops: int
     cost: Cost
+
+    @property
+    def length(self) -> int:
+        return self.straight + self.loops * self.unrolled
 
     def groups(self, count: int) -> list[tuple[int, int]]:
         return in_groups(count, self.group)
@@ -120,17 +129,16 @@ class Tile:
         return self.schedule.inputs if isinstance(self.schedule, Held) else ()
 
     @property
-    def saved(self) -> Registers:
-        """Those of them that the kernel must restore."""
-        return tuple(register for register in self.held if register not in FREE_FLOATS)
-
-    @property
     def interleaved(self) -> bool:
         return isinstance(self.schedule, Interleaved)
 
     @property
     def cost(self) -> Cost:
-        cycles = _TILE_CYCLES + sum(walk.cost.cycles for walk in self.walks)
+        cycles = (
+            _TILE_CYCLES
+            + self.schedule.cost_of(self.schedule.ending).cycles
+            + sum(walk.cost.cycles for walk in self.walks)
+        )
         code_bytes = sum(_bytes_around_walk(self.schedule) + walk.cost.code_bytes for walk in self.walks)
         return Cost(self.count * cycles, code_bytes)
 
@@ -145,23 +153,24 @@ def plan_tiling(
     heights: Sequence[int],
     arithmetic: Arithmetic,
     tuning: Tuning,
-    parked: int = 0,
+    may_hold: bool = False,
 ) -> Tiling:
-    """Tiles of the best of `heights`. A kernel with `parked` values in the FPU may hold its input there."""
+    """Tiles of the best of `heights`. With `may_hold`, the input may wait in the FPU's registers."""
     # Where two rows share a word of weights, an odd height would waste some.
     whole = (height for height in heights if height % arithmetic.rows_per_word == 0)
     usable = [height for height in whole if arithmetic.free_registers(height) >= _LEAST_FREE]
     if tuning.family is Family.THUMB_1:
         usable = [height for height in usable if height <= len(HIGH_SUMS)] or usable
-    shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[parked:][: columns[0]]
+    shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[: columns[0]]
     tilings = [tuple(_tile(*shape, columns, arithmetic, tuning) for shape in each) for each in shapes]
-    if tuning.family in (Family.DSP, Family.BURSTS) and parked and len(inputs) == sum(columns):
+    if tuning.family in (Family.DSP, Family.BURSTS) and may_hold and len(inputs) == sum(columns):
         holding = (tuple(_held(*shape, inputs, arithmetic) for shape in each) for each in shapes)
         tilings += [tiling for tiling in holding if tiling[0].cost.code_bytes <= _CACHED_BYTES]
 
     def price(tiling: Tiling) -> float:
-        saved = len(tiling[0].saved)
-        holding = len(tiling[0].held) + 2 * (saved + bool(saved))
+        held = len(tiling[0].held)
+        saved = max(held + _USUALLY_PARKED - len(FREE_FLOATS), 0)
+        holding = held + 2 * (saved + bool(saved))
         return holding + sum(_price(tile, tuning.byte_price) for tile in tiling)
 
     return min(tilings, key=price)
@@ -177,7 +186,9 @@ def plan_listed(rows: int, columns: int, arithmetic: Arithmetic, tuning: Tuning)
 
 def _walking(schedule: Schedule, group: int, count: int, columns: tuple[int, ...], tuning: Tuning) -> Tile:
     room = _CACHED_BYTES // len(columns) - _bytes_around_walk(schedule)
-    walks = (plan_walk(n, group, schedule.cost, tuning.byte_price / count, room) for n in columns)
+    walks = (
+        plan_walk(schedule.walked(n), group, schedule.cost, tuning.byte_price / count, room) for n in columns
+    )
     return Tile(schedule, count, tuple(walks))
 
 
@@ -186,8 +197,12 @@ def _price(tile: Tile, byte_price: float) -> float:
 
 
 def _bytes_around_walk(schedule: Schedule) -> int:
-    arithmetic = schedule.arithmetic
-    return _TILE_BYTES + schedule.rows * (arithmetic.row_bytes + _LONG_SUM_BYTES * arithmetic.has_long_sums)
+    arithmetic, ending = schedule.arithmetic, schedule.cost_of(schedule.ending)
+    return (
+        _TILE_BYTES
+        + ending.code_bytes
+        + schedule.rows * (arithmetic.row_bytes + _LONG_SUM_BYTES * arithmetic.has_long_sums)
+    )
 
 
 def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> Tile:
@@ -214,6 +229,9 @@ def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmeti
     if tuning.family is Family.DSP and arithmetic is not FLOAT_ARITHMETIC and rows in _RUN_HEIGHTS:
         runs = InRuns(arithmetic, rows)
         tiles.append(walking(runs, runs.period))
+        fits = arithmetic.free_registers(rows) == runs.height + 2
+        if fits and len(columns) == 1 and 2 <= columns[0] < _LONG_REACH // runs.height * 2 - 2:
+            tiles.append(walking(InTurns(arithmetic, rows, columns[0]), 1))
     return min(tiles, key=lambda tile: _price(tile, tuning.byte_price))
 
 

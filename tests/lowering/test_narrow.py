@@ -13,16 +13,17 @@ import codegen
 from codegen import CodegenError
 from codegen.evaluation.controllers import Library
 from codegen.lowering import lower
+from codegen.lowering.curves import fit_lines
 from codegen.lowering.elementwise import FixedMap
 from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow, Quantise
 from codegen.lowering.lstm import FixedCells
 from codegen.lowering.planner import assemble
-from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
+from codegen.lowering.products import BYTES, HALVES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.rounding import cancelling
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
-from codegen.model import GRU, LSTM, Dense, Example, Policy, Rescale, Sequential, Standardize
+from codegen.model import GRU, LSTM, Activation, Dense, Example, Policy, Rescale, Sequential, Standardize
 from codegen.persist_code.c import c_files
 from tests.support.builds import CORE, HOST, failures, running, sources
 from tests.support.policies import ROOT, Seeded, policies, raptor
@@ -77,32 +78,34 @@ def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed)
 
 
 @settings(max_examples=60)
-@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES]))
-def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
+@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES]), st.sampled_from([0, 1e-6]))
+def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
     """Interval arithmetic on the integers themselves."""
 
-    def reach(narrow, weights, low, high):
-        assert (
-            -(2 ** (product.weight_bits - 1))
-            <= weights.min()
-            <= weights.max()
-            < 2 ** (product.weight_bits - 1)
+    def ends(product, narrow, weights, *span):
+        largest = 2 ** (product.weight_bits - 1)
+        assert -largest <= weights.min() <= weights.max() < largest
+        weights, span = product.as_read(weights) / 2**product.dropped, np.array(span).astype(np.int64)
+        if product.is_narrow:
+            span = narrow.scaled(span)
+            assert -span.min() < 2**15 > span.max()
+        terms, rounding = (weights * span[0], weights * span[1]), weights.shape[1]
+        return np.array(
+            [np.minimum(*terms).sum(axis=1) - rounding, np.maximum(*terms).sum(axis=1) + rounding]
         )
-        weights = product.as_read(weights)
-        low, high = narrow.scaled(np.array([low, high]))
-        assert -low.min() < 2**15 > high.max()
-        ends = weights * low / 2**product.dropped, weights * high / 2**product.dropped
-        return np.maximum(-np.minimum(*ends).sum(axis=1), np.maximum(*ends).sum(axis=1)) + weights.shape[1]
 
-    program = assemble(flattened(policy), FixedKernels(product=product), TUNINGS[0])
+    program = assemble(flattened(policy), FixedKernels(noise, product), TUNINGS[0])
     assume(program.matrices)
-    source, narrow, checked = None, None, 0
+    source, narrow, sums, checked = None, None, None, 0
     hidden = (leaf.initial_hidden_state for leaf, _ in policy.network.leaves() if isinstance(leaf, LSTM))
     for op, following in pairwise([*program.ops, None]):
         source = op if isinstance(op, FixedCells | FixedMap) else source
         if isinstance(op, Quantise):
             source, narrow = op, op.narrow
         narrow = op if isinstance(op, Narrow) else narrow
+        sums = (
+            sums if isinstance(op, FixedDense) else None
+        )  # the last layer's, if this one takes them as they are
         if not isinstance(op, FixedDense | FixedGru):
             continue
         high = 2**31 - 1
@@ -111,21 +114,26 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product):
         elif isinstance(source, FixedCells):
             high = 2**29 * 1.002
         elif isinstance(source, FixedDense | FixedMap) and source.curve and source.curve.odd:
-            high = np.abs(source.curve(np.arange(0, 2**20, 7), np.array(20))).max()
+            high = np.abs(source.curve(np.arange(-(2**20), 2**20, 7), np.array(20))).max()
         span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
+        if sums is not None and not source.curve:
+            span = sums.clip(0 if source.relu else None) * [[source.leak or 1], [1]] / 2**source.coarser
         if isinstance(following, FixedCells) and source.size < op.inputs:  # the hidden state is joined to it
             held, sizes = 2**29 * 1.002 * max(1, np.abs(next(hidden)).max()), [source.size, following.size]
             span = np.repeat([span[0], -int(held)], sizes), np.repeat([span[1], int(held)], sizes)
         elif isinstance(following, FixedCells):
             next(hidden)
         if isinstance(op, FixedDense):
-            total = reach(narrow, op.weights, *span) + np.abs(op.biases)
+            biases = np.array([op.biases.clip(None, 0), op.biases.clip(0)])
+            total = sums = ends(op.product, narrow, op.weights, *span) + biases
         else:
             held = int(max(np.abs(op.initial).max(), 2**29 * 1.001 / 2**op.excess))
-            total = reach(narrow, op.sums.weights_input, *span) + np.abs(op.sums.biases)
-            total += reach(op.narrow, op.sums.weights_hidden, -held, held)
+            total = np.abs(ends(product, narrow, op.sums.weights_input, *span)).max(axis=0) + np.abs(
+                op.sums.biases
+            )
+            total += np.abs(ends(product, op.narrow, op.sums.weights_hidden, -held, held)).max(axis=0)
             total[2::3] += np.abs(op.sums.candidate_biases)
-        assert total.max() < 2**31
+        assert np.abs(total).max() < 2**31
         source, narrow, checked = op, op.narrow if isinstance(op, FixedDense) else None, checked + 1
     assert checked == len(program.matrices) > 0
 
@@ -141,7 +149,8 @@ def test_the_worst_input_for_each_row_is_only_rounded(precision, allowed, activa
 
 def test_a_tighter_tolerance_takes_slower_kernels_then_wider_layers_and_then_refuses():
     usual, tight, tighter = (lower(raptor(), CORE, "int16", error) for error in (None, 7e-4, 1e-4))
-    assert set(usual.program.products.values()) == {PAIRS} and LONG_PAIRS in tight.program.products.values()
+    assert set(usual.program.products.values()) == {PAIRS, HALVES}
+    assert LONG_PAIRS in tight.program.products.values()
     assert tight.error <= 7e-4 < usual.error and not tight.program.wider_layers
     assert tighter.error <= 1e-4 and tighter.program.wider_layers["layer_1"] == 32
     with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-06 is allowed.*tolerance"):
@@ -153,6 +162,16 @@ def test_int16_takes_a_trained_pendulum(on):
     policy = codegen.load(ROOT / "tests/data/cases/pendulum_seed0.h5")
     with running(policy, on, files=sources(policy, on, precision="int16")) as runner:
         assert not failures(policy, runner, "int16")
+
+
+@pytest.mark.parametrize("product", [PAIRS, BYTES], ids=lambda product: product.name)
+@pytest.mark.parametrize("activation", [Activation.TANH, Activation.FAST_TANH])
+def test_lines_follow_their_curve_and_never_pass_one(activation, product):
+    lines, exponent = fit_lines(activation, product.curve_error), np.array(11)
+    x = np.linspace(-(2**31), 2**31 - 1, 400_001).astype(np.int64)
+    values = lines(x, exponent) / lines.one
+    assert np.abs(values - activation(x * lines.segment * 2.0 ** (exponent - 32))).max() < product.curve_error
+    assert (values.min(), values.max()) == (-1, 1) and np.abs(lines.table).max() < 2**31
 
 
 @pytest.mark.parametrize("products", [(WORDS, PAIRS, BYTES), (OVERLAPPING_BYTES, WORDS, LONG_PAIRS)])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from codegen import CodegenError
 from codegen.lowering import lower
-from codegen.lowering.curves import fit_curve
+from codegen.lowering.curves import fit_curve, unfolded
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Quantise, ShiftLeft
 from codegen.lowering.products import WORDS
 from codegen.lowering.sparse import SparseDense
@@ -47,6 +47,17 @@ def test_curves_are_as_accurate_as_float32(name, degree):
     unit = curve.segment * 2.0 ** (exponent - 32)
     values = curve(x, exponent) * (2.0**-29 if curve.odd else unit)
     assert np.abs(values - activation(x * unit)).max() < 2.0**-23
+
+
+@pytest.mark.parametrize("activation", [Activation.TANH, Activation.FAST_TANH])
+def test_unfolded_curves_are_as_accurate(activation):
+    curve, x = (
+        unfolded(activation, WORDS.curve_error),
+        np.linspace(-(2**31), 2**31 - 1, 400_001).astype(np.int64),
+    )
+    assert (
+        np.abs(curve(x, np.array(10)) * 2.0**-29 - activation(x * curve.segment * 2.0**-22)).max() < 2.0**-23
+    )
 
 
 @pytest.mark.parametrize("activation", ["RELU", "TANH", "IDENTITY", "ELU", "LEAKY_RELU", "SILU"])

@@ -76,6 +76,32 @@ def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
         assert_same_bits(policy, program, files, target, ["-O2", "-DPOLICY_PORTABLE", *STRICT])
 
 
+@pytest.mark.parametrize(
+    ("product", "kernels"),
+    [
+        (WORDS, ["fast_tanh_512x4", "tanh_256x4"]),
+        (PAIRS, ["fast_tanh_256x1", "unshifted_narrowing", "relu_narrowing", "dropping", "halves"]),
+    ],
+    ids=["words", "pairs"],
+)
+def test_the_shortcuts_of_a_policy_without_gates_give_the_twins_bits(product, kernels):
+    """Its first layer crosses an odd number of columns in turns, and its second fills the FPU with inputs."""
+    layers = (
+        (32 * product.inputs_per_word, "FAST_TANH"),
+        (48, "TANH"),
+        (7, "RELU"),
+        (9, "RELU"),
+        (3, "IDENTITY"),
+    )
+    policy = Policy(Seeded().chain(73, *layers))
+    program = assemble(flattened(policy), FixedKernels(1e-6, product), TUNINGS[0])
+    files = c_files(policy, program, "policy")
+    assert not [name for name in kernels if name not in files["policy.h"]]
+    assert program.matrices[0].tiling[0].schedule.ending and program.matrices[1].stacked
+    assert_same_bits(policy, program, files, CORE, ["-Os", *STRICT])
+    assert_same_bits(policy, program, files, HOST, ["-O1", *STRICT, *SANITISERS], CC)
+
+
 @settings(max_examples=16)
 @given(
     shapes(),
