@@ -38,6 +38,10 @@ class IntegerCalls:
         matrix, window = (layer.dense, layer.window) if isinstance(layer, Convolution) else (layer, None)
         scale = scale.repeated(matrix.input_size)
         last = self.ops[-1] if self.ops else None
+        # A GRU remembers its rounding. Only a matrix can narrow its own results, and so save a pass.
+        needs_every_bit = isinstance(layer, GRU) or (
+            self.product.is_narrow and not isinstance(last, FixedDense)
+        )
         if isinstance(last, FixedDense) and last.relu and self._suits_halves(layer):
             bits = max(layer.input_size.bit_length() - 3, 0)  # they leave the weights room in a sum
             self.last, self.product, scale = replace(last, coarser=bits), HALVES, scale.coarser(bits)
@@ -45,8 +49,7 @@ class IntegerCalls:
             isinstance(last, FixedGru) and last.size <= _WIDEST_MEMORY_IN_HALVES and self._suits_halves(layer)
         ):
             self.product = HALVES
-        # A GRU remembers its rounding.
-        elif scale.loose and (isinstance(layer, GRU) or scales.rounding_noise(matrix, scale) >= self.noise):
+        elif scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
             scale = self.normalise(matrix, scale, layer.input_size)
         if isinstance(matrix, GRU):
             return self._gru(label, matrix, scale)

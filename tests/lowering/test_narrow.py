@@ -103,9 +103,7 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
         if isinstance(op, Quantise):
             source, narrow = op, op.narrow
         narrow = op if isinstance(op, Narrow) else narrow
-        sums = (
-            sums if isinstance(op, FixedDense) else None
-        )  # the last layer's, if this one takes them as they are
+        sums = sums if isinstance(op, FixedDense) else None  # the last layer's, if they pass directly
         if not isinstance(op, FixedDense | FixedGru):
             continue
         high = 2**31 - 1
@@ -118,6 +116,9 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
         span = 0 if getattr(source, "relu", False) else -int(high) - 1, int(high)
         if sums is not None and not source.curve:
             span = sums.clip(0 if source.relu else None) * [[source.leak or 1], [1]] / 2**source.coarser
+        elif sums is not None and not source.curve.odd:
+            bent = source.curve(np.linspace(*sums, 500).astype(np.int64), np.array(source.exponent))
+            span = bent.min(axis=0), np.maximum(bent.max(axis=0), sums[1])
         if isinstance(following, FixedCells) and source.size < op.inputs:  # the hidden state is joined to it
             held, sizes = 2**29 * 1.002 * max(1, np.abs(next(hidden)).max()), [source.size, following.size]
             span = np.repeat([span[0], -int(held)], sizes), np.repeat([span[1], int(held)], sizes)
@@ -125,13 +126,13 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
             next(hidden)
         if isinstance(op, FixedDense):
             biases = np.array([op.biases.clip(None, 0), op.biases.clip(0)])
-            total = sums = ends(op.product, narrow, op.weights, *span) + biases
+            total = ends(op.product, narrow, op.weights, *span) + biases
+            sums = total if op.gains is None else total * op.gains / 2**16
         else:
             held = int(max(np.abs(op.initial).max(), 2**29 * 1.001 / 2**op.excess))
-            total = np.abs(ends(product, narrow, op.sums.weights_input, *span)).max(axis=0) + np.abs(
-                op.sums.biases
-            )
-            total += np.abs(ends(product, op.narrow, op.sums.weights_hidden, -held, held)).max(axis=0)
+            driven = ends(product, narrow, op.sums.weights_input, *span)
+            recalled = ends(product, op.narrow, op.sums.weights_hidden, -held, held)
+            total = np.abs(driven + recalled).max(axis=0) + np.abs(op.sums.biases)
             total[2::3] += np.abs(op.sums.candidate_biases)
         assert np.abs(total).max() < 2**31
         source, narrow, checked = op, op.narrow if isinstance(op, FixedDense) else None, checked + 1

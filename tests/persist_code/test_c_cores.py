@@ -80,7 +80,7 @@ def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
     ("product", "kernels"),
     [
         (WORDS, ["fast_tanh_512x4", "tanh_256x4"]),
-        (PAIRS, ["fast_tanh_256x1", "unshifted_narrowing", "relu_narrowing", "dropping", "halves"]),
+        (PAIRS, ["fast_tanh_256x1", "relu_unshifted_narrowing", "dropping", "halves"]),
     ],
     ids=["words", "pairs"],
 )
