@@ -57,4 +57,8 @@ def zig(target: Target, driver: str = "cc") -> Compiler:
     require_extra("verify", "compiling without a system compiler", "ziglang")
     # Left alone, Zig adds undefined-behaviour checks to the code, and strips the symbols at -Os.
     command = (sys.executable, "-m", "ziglang", driver, "-fno-sanitize=undefined", "-g")
-    return Compiler((*command, *(target.core.zig_flags if target.core else ())))
+    # Zig takes ten seconds to build its runtime library, so that is left out where nothing calls it.
+    is_linux = sys.platform == "linux" and sys.maxsize > 2**32
+    needs_runtime = target.family.lacks_fpu if target.core else not is_linux
+    flags = target.core.zig_flags if target.core else ()
+    return Compiler((*command, *flags), () if needs_runtime else ("-rtlib=none",))

@@ -31,7 +31,8 @@ def replay_cpp(policy: Policy, program: Program, observations: Floats) -> tuple[
         folder = Path(scratch)
         for name, text in files.items():
             (folder / name).write_text(text)
-        find_cpp_compiler().run([*_FLAGS, *folder.glob("*.cpp"), "-o", "replay"], folder)
+        compiler = find_cpp_compiler()
+        compiler.run([*_FLAGS, *folder.glob("*.cpp"), *compiler.link_flags, "-o", "replay"], folder)
         sequences = observations.astype(np.float32).transpose(1, 0, 2).tobytes()
         done = subprocess.run(
             [folder / "replay"], input=program.words.tobytes() + sequences, capture_output=True
