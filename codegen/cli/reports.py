@@ -9,6 +9,7 @@ from codegen.errors import shown
 from codegen.lowering import Lowered
 from codegen.lowering.steps import labelled_leaves
 from codegen.model import Policy
+from codegen.options import Precision
 from codegen.targets import Target
 
 Row = tuple[str, str]
@@ -83,6 +84,8 @@ def _precision(lowered: Lowered, precision: str) -> str:
     """Only what bears on the speed. That float32 mostly runs on integers is no concern of the user's."""
     if lowered.fell_back:
         return f"{precision}, on slower kernels, since the faster ones lose accuracy on these weights"
+    if precision != Precision.FLOAT32 and not lowered.program.uses_integers:
+        return f"floats in place of {precision}, since they are faster for so few weights"
     wider = ", ".join(f"{label} has {bits} bits" for label, bits in lowered.program.wider_layers.items())
     return f"{precision}; to stay within the tolerance, {wider}" if wider else precision
 

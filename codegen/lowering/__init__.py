@@ -94,6 +94,9 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
                 if judge(program, attempt.is_fallback) <= attempt.share:
                     return passing[-1]
         else:
+            is_tiny = _floats_are_faster(flat, family, precision)
+            if is_tiny and judge(_within_flash(policy, flat, _TINY_FLOATS.kernels, family)) <= 1:
+                return passing[-1]
             bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
             ladder = INT16 if precision == Precision.INT16 else bytes_ladder
             if family.has_assembly:
@@ -119,19 +122,24 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
 def _for_float32(family: Family, flat: Graph) -> list[_Attempt]:
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
-    if family.has_assembly and _floats_are_faster(flat):
+    if _floats_are_faster(flat, family, Precision.FLOAT32):
         return [_TINY_FLOATS, _WORDS]
     return [_LEAN_WORDS, _WORDS, _WORDS_AND_FLOATS, _CORE_FLOATS._replace(is_fallback=True)]
 
 
-def _floats_are_faster(flat: Graph) -> bool:
+def _floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
     """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
     layers = [leaf for leaf, _ in flat.leaves()]
     matrices = [layer for layer in layers if isinstance(layer, Dense | GRU | Convolution)]
     straight = (Activation.RELU, Activation.IDENTITY)
     plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
-    saved = sum(0.85 * layer.weights.size - 35 for layer in plain) - 4 * layers[0].input_size - 20
-    return len(plain) == len(matrices) and (saved < 0 or tiny_layers("", plain) is not None)
+    if len(plain) < len(matrices) or not family.has_assembly:
+        return False
+    is_tiny, inputs = tiny_layers("", plain, family) is not None, layers[0].input_size
+    if precision == Precision.FLOAT32:
+        return is_tiny or sum(0.85 * layer.weights.size - 35 for layer in plain) < 4 * inputs + 20
+    saved = sum(1.85 * layer.weights.size - 4 * layer.output_size - 45 for layer in plain)
+    return is_tiny and saved < 9 * inputs + 20
 
 
 def _within_flash(

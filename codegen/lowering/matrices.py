@@ -19,7 +19,7 @@ from codegen.model import GRU, Activate, Activation, Convolution, Dense, Layer, 
 from codegen.model.arrays import Floats
 from codegen.targets import Family
 
-_GRU_HEIGHTS = (3, 6)
+_GRU_HEIGHTS, _GRU_ROW_BYTES = (3, 6), 2
 _MOST_ROWS_IN_HALVES, _MOST_INPUTS_IN_HALVES = 6, 4096
 _WIDEST_MEMORY_IN_HALVES = 64  # a wider one would leave the weights fewer bits than pairs do
 _WORTH_OF_REPEATED_CODE = 8  # the same for any number of windows, so that code does not grow with it
@@ -239,6 +239,7 @@ class IntegerCalls:
         memory_gain = scales.input_gain(recalled, memory, np.full(3 * size, unit), product)
         self._scale_input(label, gain, layer.input_size)
         columns = product.columns(size), product.columns(layer.input_size)
+        arithmetic = product.arithmetic._replace(row_bytes=_GRU_ROW_BYTES)
         sums = GruSums(
             label=label,
             size=size,
@@ -247,7 +248,7 @@ class IntegerCalls:
             biases=integers(biases + biases_input * is_gate, unit),
             weights_input=self._weights(driven / gain, unit),
             candidate_biases=integers(biases_input[~is_gate], unit),
-            tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, product.arithmetic, self.tuning),
+            tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, arithmetic, self.tuning),
         )
         gru = FixedGru(
             label=label,

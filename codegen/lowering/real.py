@@ -139,7 +139,7 @@ class RealKernels:
         for _, group in groupby(path.steps, lambda step: isinstance(step.layer, Dense)):
             steps = list(group)
             tiny = (
-                tiny_layers(steps[0].label, [step.layer for step in steps])
+                tiny_layers(steps[0].label, [step.layer for step in steps], tuning.family)
                 if self.joins_tiny_layers
                 else None
             )

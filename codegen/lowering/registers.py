@@ -15,6 +15,7 @@ DATA: Registers = (*(f"r{number}" for number in range(2, 13)), "lr")
 LOW = frozenset(f"r{number}" for number in range(8))  # instructions on these alone can take two bytes
 SAVED_INTEGERS = DATA[2:10]  # they hold no argument, and a function must restore them
 HIGH_SUMS = "r8", "r11", "r12", "lr"  # on a Cortex-M0; not r9 or r10, which platforms reserve
+LOW_SUMS = "r2", "r6"  # for a GRU's bytes, whose tiles cannot have fewer than six rows
 FLOATS: Registers = tuple(f"s{number}" for number in range(32))
 FREE_FLOATS = FLOATS[:16]  # a function must restore the others
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from codegen.lowering.registers import FLOATS, FREE_FLOATS, HIGH_SUMS, Registers
+from codegen.lowering.registers import FLOATS, FREE_FLOATS, HIGH_SUMS, LOW_SUMS, Registers
 from codegen.lowering.schedules import (
     FLOAT_ARITHMETIC,
     Arithmetic,
@@ -215,12 +215,13 @@ def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> T
 def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
     by_rows = tuning.family is Family.VECTOR and arithmetic.vectorises_rows
-    is_high = tuning.family is Family.THUMB_1 and rows <= len(HIGH_SUMS) and not arithmetic.has_long_sums
+    sums = HIGH_SUMS + LOW_SUMS * (arithmetic.rows_per_word > 1)
+    is_high = tuning.family is Family.THUMB_1 and rows <= len(sums) and not arithmetic.has_long_sums
     is_high &= min(columns) * rows >= _LEAST_HIGH_WORDS
 
     def walking(schedule: Schedule, group: int) -> Tile:
         tile = _walking(schedule, group, count, columns, tuning)
-        return replace(tile, by_rows=by_rows, high_sums=HIGH_SUMS[:rows] if is_high else ())
+        return replace(tile, by_rows=by_rows, high_sums=sums[:rows] if is_high else ())
 
     if tuning.family is Family.DUAL_ISSUE and arithmetic is not FLOAT_ARITHMETIC:
         return walking(Interleaved(arithmetic, rows), 1)

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from codegen.cli.reports import size_rows
 from codegen.lowering import lower
 from codegen.model import Policy, Sequential
+from codegen.targets import TARGETS
 from codegen.toolchain.runner import Status
 from tests.support.builds import CORE, HOST, STRICT, failures, running
 from tests.support.policies import Seeded
@@ -15,21 +17,32 @@ SHAPES = [
     (3, (8, "RELU"), (1, "IDENTITY")),
     (4, (24, "RELU"), (3, "RELU")),
     (1, (5, "IDENTITY"), (1, "RELU"), (6, "RELU"), (2, "IDENTITY")),
+    (2, (40, "RELU"), (1, "IDENTITY")),
+    (9, (2, "RELU")),
 ]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize(
-    ("on", "flags"), [(CORE, ["-Os"]), (HOST, ["-O3", "-ffast-math"])], ids=["core", "host"]
-)
-def test_it_is_right_and_refuses_even_an_input_that_nothing_reads(shape, on, flags):
+@pytest.mark.parametrize("name", ["cortex-m4f", "cortex-m7", "cortex-m33", "host"])
+def test_it_is_right_and_refuses_even_an_input_that_nothing_reads(shape, name):
+    on = TARGETS[name]
+    tuned_for, flags = (CORE, ["-O3", "-ffast-math"]) if on is HOST else (on, ["-Os"])
     first, *rest = Seeded().chain(*shape).layers
     unread = np.arange(shape[0]) == 1
     policy = Policy(Sequential([replace(first, weights=first.weights * ~unread), *rest]))
-    assert [op.template for op in lower(policy, CORE, "float32").program.ops] == ["tiny_layers"]
-    with running(policy, on, flags=[*flags, *STRICT]) as runner:
+    assert [op.template for op in lower(policy, tuned_for, "float32").program.ops] == ["tiny_layers"]
+    with running(policy, on, tuned_for, flags=[*flags, *STRICT]) as runner:
         assert not failures(policy, runner)
         before = runner.step(np.ones(shape[0])).action.copy()
         for poisoned in np.where(np.eye(shape[0]), -np.inf, 0.5):
             status, action = runner.step(poisoned)
             assert status is Status.NOT_FINITE and np.array_equal(action, before)
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8"])
+def test_a_narrow_precision_takes_floats_only_where_they_are_faster_and_says_so(precision):
+    tiny, larger = (Policy(Seeded().chain(n, (3 * n, "RELU"), (3, "IDENTITY"))) for n in (3, 6))
+    assert lower(larger, CORE, precision).program.uses_integers
+    lowered = lower(tiny, CORE, precision)
+    assert lowered.error < 1e-6
+    assert any(f"floats in place of {precision}" in text for _, text in size_rows(lowered, precision))
