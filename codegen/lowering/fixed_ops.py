@@ -307,7 +307,11 @@ class FixedDense(Activating):
     @property
     def parking(self) -> dict[str, str]:
         held, curve = self.tiling[0].held, self.curve
-        wanted = {"output": True, "tiles_end": self.tiling[0].count > 1, "tally": self.returns}
+        wanted: dict[str, object] = {
+            "output": True,
+            "tiles_end": self.tiling[0].count > 1,
+            "tally": self.returns,
+        }
         wanted |= {"input": not held, "input_end": not held, "unit_shift": curve and not curve.odd}
         return park([*(name for name, is_wanted in wanted.items() if is_wanted), *self.arguments], len(held))
 

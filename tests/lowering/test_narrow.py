@@ -227,7 +227,7 @@ def test_a_policy_that_int8_ruins_is_refused_unless_the_user_accepts_it():
 
 @pytest.mark.parametrize("ending", [{"weights": 1e-3}, {"scale": (1e-3, 0)}, {"scale": (1, 1500)}], ids=str)
 def test_the_units_of_an_action_do_not_hide_that_ruin(ending):
-    weights = Seeded().values(1, 16) + [[0], [0.002]] * Seeded(1).values(2, 16)
+    weights = Seeded().values(1, 32) + [[0], [0.002]] * Seeded(1).values(2, 32)
     difference = Dense(np.array([[100, -100]]) * ending.get("weights", 1), [0])
     scale = Rescale(*np.array(ending["scale"])[:, None]) if "scale" in ending else None
     with pytest.raises(CodegenError, match="int8 cannot reproduce"):
