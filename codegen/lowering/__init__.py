@@ -30,8 +30,8 @@ _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 # a small network without tables would wait longer than in plain loops.
 _SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 480
 _SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
-_SERIAL_MOST_PRICE = 2  # past it, little flash is saved for many cycles
-_SERIAL_BYTES_PRICE = 0.4  # at int8, where code is much of what it waits for
+_SERIAL_MOST_PRICE = 1  # past it, little flash is saved for many cycles
+_SERIAL_LEAST_PRICES = {32: 0.2, 16: 0.2, 8: 0.4}  # by the weights' bits: at 8, code is much of the wait
 # Narrow layers first try to do without normalising. That is kept only where much of the tolerance is left.
 _LEAN_NOISE, _LEAN_SHARE = 2e-7, 0.5
 
@@ -83,8 +83,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
             ladder.products[0],
             closer,
         )
-        is_waiting = family is Family.BURSTS and precision == Precision.INT8
-        return _within_flash(policy, flat, kernels, family, _SERIAL_BYTES_PRICE if is_waiting else 0)
+        return _within_flash(policy, flat, kernels, family, ladder.products[0].weight_bits)
 
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
         checker = Checker(policy, allowed, is_narrow=precision != Precision.FLOAT32)
@@ -143,11 +142,12 @@ def _floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
 
 
 def _within_flash(
-    policy: Policy, flat: Graph, kernels: Kernels, family: Family, least_price: float = 0
+    policy: Policy, flat: Graph, kernels: Kernels, family: Family, weight_bits: int = 32
 ) -> Program:
     """The most unrolled code, and the fastest tables, that fit in 1.2 times the weights plus 4 KB."""
     room = 4096 - _SOFT_FLOAT_BYTES * family.lacks_fpu
     has_serial_limit = family is Family.BURSTS and policy.parameter_count >= _SERIAL_LEAST_WEIGHTS
+    least_price = _SERIAL_LEAST_PRICES[weight_bits] if family is Family.BURSTS else 0
     tunings = (
         Tuning(max(price, least_price) if family.has_assembly else _SMALLEST_CODE, degree, family)
         for price, degree, *_ in TUNINGS

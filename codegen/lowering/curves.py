@@ -168,7 +168,7 @@ class Lines(Curve):
 
     @property
     def code_bytes(self) -> int:
-        return 16
+        return 20
 
     @property
     def largest_exponent(self) -> int:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from codegen.lowering.curves import ONE_BITS, Curve, Lines, kernel_name, multiply_high
+from codegen.lowering.curves import ONE_BITS, Curve, Lines, Unfolded, kernel_name, multiply_high
 from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, Words
 from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.registers import (
@@ -27,6 +27,7 @@ from codegen.lowering.registers import (
 from codegen.lowering.tiling import Tile, Tiling, Tuning, plan_tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
+from codegen.targets import Family
 
 # What a kernel finds out about its results: their sizes ORed together, or how many are negative.
 Tally = Literal["magnitude", "negatives"]
@@ -100,7 +101,7 @@ def normalised(value: Block, headroom: int, furthest: int) -> Block:
 class Narrow(Sweep):
     """Scales values by multiplier / 2^32, into 16 bits each. Given a headroom, it normalises them first."""
 
-    template, writes, helpers, bytes_each = "narrow", "fixed", ("product",), 5
+    template, writes, bytes_each = "narrow", "fixed", 5
     furthest = 15  # the shift that a 16-bit multiplier has room to take over, so that no value is shifted
 
     multiplier: int
@@ -118,7 +119,16 @@ class Narrow(Sweep):
 
     @property
     def kernel(self) -> str:
-        return f"narrow_{self.size}" if self.headroom is None else f"narrow_{self.size}_normalising"
+        return f"narrow_{self.size}" + "_short" * self.is_short + "_normalising" * (self.headroom is not None)
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return ("short_product",) if self.is_short else ("product",)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether two short products serve. A Cortex-M0 would take four for a long one."""
+        return self.tuning.family is Family.THUMB_1 and self.multiplier < 2**16
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -206,6 +216,12 @@ class Activating(Op):
     def sums(self, value: Block) -> Array: ...
 
     @property
+    def knows_exponent(self) -> bool:
+        """Whether the assembly has it in its shifts, which saves an instruction for each value."""
+        is_signed = isinstance(self.curve, Lines | Unfolded)
+        return is_signed and not self.shifted and 0 < self.exponent < Unfolded.largest_exponent
+
+    @property
     def slope(self) -> int:
         """A leaky ReLU's negative side, in 2^-31."""
         return round((self.leak or 0) * 2**31)
@@ -216,7 +232,7 @@ class Activating(Op):
         activation = self.curve.table_name if self.curve else "relu" if self.relu else None
         if self.leak is not None:
             activation = kernel_name(Activation.LEAKY_RELU, self.leak)
-        if isinstance(self.curve, Lines) and not self.shifted:
+        if self.knows_exponent:
             activation = f"{activation}_at_{self.exponent}"
         return list(filter(None, [activation, self.returns, None if self.shifted else "unshifted"]))
 
@@ -282,9 +298,10 @@ class FixedDense(Activating):
     def row_bytes(self) -> int:
         """Of the code that starts a sum and finishes it."""
         activation = self.curve.code_bytes if self.curve else 4 * self.relu if self.leak is None else 18
+        activation -= 4 * self.knows_exponent
         tally = 8 if self.returns == "magnitude" and not self.relu else 4 * bool(self.returns)
         scaling = 5 * (self.gains is not None) + 8 * bool(self.narrow)
-        return 4 * self.shifted * (2 if isinstance(self.curve, Lines) else 1) + activation + tally + scaling
+        return 4 * self.shifted + activation + tally + scaling
 
     @cached_property
     def tiling(self) -> Tiling:

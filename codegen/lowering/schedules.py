@@ -29,6 +29,7 @@ class Arithmetic(NamedTuple):
     has_long_sums: bool = False  # they take a second register each
     unpacks: bool = False  # into a register of its own
     rows_per_word: int = 1
+    burst_cycles: int = 1  # beside one for each word
     row_bytes: int = 12  # to start a sum and to finish it
     vectorises_rows: bool = False  # whether a compiler can, where a row's weights lie together
 
@@ -167,7 +168,10 @@ class Schedule(ABC):
     def _cost(self, step: Step, before: Step | None) -> Cost:
         match step:
             case Burst(_, registers):
-                return Cost(1 + len(registers), 2 if LOW.issuperset(registers) and registers[1:] else 4)
+                return Cost(
+                    self.arithmetic.burst_cycles + len(registers),
+                    2 if LOW.issuperset(registers) and registers[1:] else 4,
+                )
             case Multiply(terms):
                 cycles, code_bytes = self.arithmetic.per_word
                 return Cost(len(terms) * cycles, len(terms) * code_bytes)

@@ -56,7 +56,7 @@ TUNINGS = (
     Tuning(0.25, 4),
     Tuning(0.25, 5),
     Tuning(0.6, 5),
-    Tuning(2, 5),
+    Tuning(1, 5),
     Tuning(100, 5),
 )
 
@@ -161,6 +161,8 @@ def plan_tiling(
     usable = [height for height in whole if arithmetic.free_registers(height) >= _LEAST_FREE]
     if tuning.family is Family.THUMB_1:
         usable = [height for height in usable if height <= len(HIGH_SUMS)] or usable
+    if tuning.family is Family.BURSTS:
+        arithmetic = arithmetic._replace(burst_cycles=0)
     shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[: columns[0]]
     tilings = [tuple(_tile(*shape, columns, arithmetic, tuning) for shape in each) for each in shapes]
     if tuning.family in (Family.DSP, Family.BURSTS) and may_hold and len(inputs) == sum(columns):

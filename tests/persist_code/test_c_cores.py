@@ -79,7 +79,7 @@ def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
 @pytest.mark.parametrize(
     ("product", "kernels"),
     [
-        (WORDS, ["fast_tanh_512x4", "tanh_256x4"]),
+        (WORDS, ["fast_tanh_512x4", "tanh_256x4_at"]),
         (PAIRS, ["fast_tanh_256x1", "relu_unshifted_narrowing", "dropping", "halves"]),
     ],
     ids=["words", "pairs"],
