@@ -111,6 +111,17 @@ def test_windows_on_integers_agree_with_the_interpreter_bit_for_bit(product):
             assert np.array_equal(runner.run(observations), program.run(observations))
 
 
+def test_a_convolution_and_a_dense_layer_of_one_shape_may_differ_in_their_tiles():
+    seeded = Seeded()
+    spread = seeded.dense(16, 32, "RELU"), Convolution(seeded.dense(16, 16, "RELU"), Window((1, 2, 16)))
+    policy = Policy(Sequential([seeded.dense(16, 16, "RELU"), *spread]))
+    program = planner.assemble(flattened(policy), FixedKernels(noise=1), TUNINGS[5])
+    assert program.matrices[0].tiling[0].rows != program.matrices[2].tiling[0].rows
+    observations = probes(policy, 2)
+    with running(policy, files=c_files(policy, program, "policy")) as core:
+        assert np.array_equal(core.run(observations), program.run(observations))
+
+
 @settings(max_examples=40)
 @given(image_layers(Seeded()).filter(lambda layers: layers.layers[0].parameters))
 def test_any_windows_on_16_bits_are_only_rounded(layers):
