@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -117,12 +117,18 @@ class Curve:
         result: Array = y ^ sign if self.odd else (x & ~sign) + (bend >> (exponent - self.lowest_exponent))
         return result
 
+    @cached_property
+    def _powers(self) -> list[Array]:
+        """NumPy is far quicker over whole columns."""
+        return [np.ascontiguousarray(column) for column in self.table.T]
+
     def _at(self, position: Array) -> Array:
-        coefficients = self.table[np.clip(position >> 32, 0, len(self.table) - 1)]
+        (highest, *lower), rows = self._powers, position >> 32
         offset = (position & 0xFFFFFFFF) - 2**31
-        y: Array = coefficients[..., 0]
-        for power in range(1, self.table.shape[1]):
-            y = coefficients[..., power] + multiply_high(y, offset)
+        y: Array = highest.take(rows, mode="clip")
+        for coefficients in lower:
+            y = multiply_high(y, offset)
+            y += coefficients.take(rows, mode="clip")
         return y
 
 

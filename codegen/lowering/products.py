@@ -86,7 +86,9 @@ class Product:
         if not self.is_narrow:
             return start + sum_of_high_products(weights, x)
         exact = x.astype(np.float64) @ weights.T  # float64 holds every such sum
-        sums: Array = start + np.floor(exact / 2.0**self.dropped).astype(np.int64)
+        if self.dropped:
+            np.floor(exact * 2.0**-self.dropped, out=exact)
+        sums: Array = start + exact.astype(np.int64)
         return sums
 
     def words(self, tiles: Array, by_rows: bool = False) -> Array:
@@ -109,12 +111,12 @@ def sum_of_high_products(weights: Array, x: Array) -> Array:
     Rounding takes off a product's lower 32 bits, read as signed. The result is whole, so below 65,536
     inputs, floats for the products and the upper halves of what is taken off give it exactly.
     """
-    columns, rows = np.ascontiguousarray(weights.T, np.int32), x.astype(np.int32)[..., None]
-    taken, batch = np.empty((len(x), len(weights))), max(1, 2**17 // weights.size)
+    columns, rows = (np.ascontiguousarray(matrix.T, np.int32) for matrix in (weights, x))
+    taken, batch = np.empty((len(x), len(weights))), max(1, 2**16 // weights.size)
     for first in range(0, len(x), batch):
-        lower = columns * rows[first : first + batch]
+        lower = columns[:, None] * rows[:, first : first + batch, None]
         lower >>= 16
-        taken[first : first + batch] = lower.sum(axis=1, dtype=np.int32)
+        taken[first : first + batch] = np.add.reduce(lower, dtype=np.int32)
     exact = x.astype(np.float64) @ weights.T.astype(np.float64) / 2**32
     sums: Array = np.rint(exact - (taken + len(columns) / 2) / 2**16).astype(np.int64)
     return sums
