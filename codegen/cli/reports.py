@@ -87,6 +87,8 @@ def _precision(lowered: Lowered, precision: str) -> str:
     if precision != Precision.FLOAT32 and not lowered.program.uses_integers:
         return f"floats in place of {precision}, since they are faster for so few weights"
     wider = ", ".join(f"{label} has {bits} bits" for label, bits in lowered.program.wider_layers.items())
+    if lowered.program.weight_bits == 32 and precision != Precision.FLOAT32 and lowered.program.uses_integers:
+        wider = "every layer has 32 bits"
     return f"{precision}; to stay within the tolerance, {wider}" if wider else precision
 
 

@@ -102,7 +102,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
                 lean, plain = narrow(ladder, {}, _LEAN_NOISE), narrow(ladder, {})
                 if len(lean.ops) < len(plain.ops) and judge(lean) <= _LEAN_SHARE:
                     return passing[-1]
-            climb(policy, ladder, partial(narrow, ladder), judge)
+            climb(checker, ladder, partial(narrow, ladder), judge)
     if passing:
         return min(passing, key=lambda lowered: lowered.error)
     usual, extreme = checks[-1]

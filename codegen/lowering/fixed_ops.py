@@ -409,6 +409,8 @@ class GruSums(Op):
     biases: Array
     weights_input: Array
     candidate_biases: Array
+    exact_hidden: Floats  # the weights before rounding
+    exact_input: Floats
     tiling: Tiling
 
     @property
@@ -455,12 +457,16 @@ class GruSums(Op):
     def _read(self) -> tuple[Array, Array]:
         return self.product.as_read(self.weights_input), self.product.as_read(self.weights_hidden)
 
+    def unpacked(self, value: Block) -> Array:
+        return _inputs(value.integers, self.product, self.inputs)
+
     def run(self, value: tuple[Block, Array]) -> tuple[Array, Array]:
         """The input's share of the sums, and the memory's."""
-        ((words, shift), memory), product = value, self.product
-        driven = product.add(np.zeros(1, np.int64), self._read[0], _inputs(words, product, self.inputs))
-        driven[:, 2::3] += self.candidate_biases >> np.minimum(shift, 31)
-        return driven, product.add(self.biases, self._read[1], memory) >> np.minimum(shift, 31)
+        block, memory = value
+        shift = np.minimum(block.shift, 31)
+        driven = self.product.add(np.zeros(1, np.int64), self._read[0], self.unpacked(block))
+        driven[:, 2::3] += self.candidate_biases >> shift
+        return driven, self.product.add(self.biases, self._read[1], memory) >> shift
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -529,8 +535,9 @@ class FixedGru(Op):
         block, memory = value
         driven, recalled = self.sums.run((block, self.narrow.scaled(memory) if self.narrow else memory))
         exponent = block.shift + self.exponent
-        gates = self.curve(driven + recalled, exponent) + 2**ONE_BITS
-        candidate = driven[:, 2::3] + 4 * multiply_high(gates[:, 0::3], recalled[:, 2::3])
+        gates = np.array([driven[:, row::3] + recalled[:, row::3] for row in (0, 1)])
+        reset, forget = self.curve(gates, exponent) + 2**ONE_BITS
+        candidate = driven[:, 2::3] + 4 * multiply_high(reset, recalled[:, 2::3])
         change = (self.curve(candidate, exponent) >> self.excess) - memory
-        result: Array = memory + 4 * multiply_high(gates[:, 1::3], change)
+        result: Array = memory + 4 * multiply_high(forget, change)
         return result

@@ -1,7 +1,7 @@
 """Runs a program in NumPy, on its planned buffers and its packed constants, as the generated code does."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,25 @@ from codegen.lowering.ops import Array
 from codegen.lowering.program import Call, Loop, Place, Program, calls_in
 
 _SPOILT = {"real": np.float32(np.nan), "fixed": np.int64(-0x55555555)}
+_CACHED_VALUES, _LEAST_ROWS = 30_000, 64
 
-Watch = Callable[[Call, Any], None]  # is shown each call, and its input
+Watch = Callable[[Call, Any, Array | None], None]  # is shown each call, its input, and any memory
 
 
 def interpret(program: Program, observations: Array, watch: Watch = lambda *_: None) -> Array:
-    """Only the calls from the first to the last that use a memory have to take the steps one by one."""
+    """Only the calls from the first that uses a memory to the last that writes one take the steps in turn."""
     (steps, batch, _), body = observations.shape, program.body
-    recurrent = [index for index, part in enumerate(body) if _uses_memory(part, program)]
-    first, last = (recurrent[0], recurrent[-1] + 1) if recurrent else (0, 0)
+    first = min(_with_memory(program, lambda call: (*call.sources, call.target)), default=0)
+    last = max(_with_memory(program, lambda call: (call.target or call.sources[0],)), default=-1) + 1
     machine = _Machine(program, steps * batch, watch)
     try:
         with np.errstate(all="ignore"):
             machine.at(Place("observation"), program.input_size)[:] = observations.reshape(steps * batch, -1)
-            machine.run(body[:first])
-            for step in range(steps if recurrent else 0):
+            machine.run_in_parts(body[:first])
+            for step in range(steps if last else 0):
                 machine.start(step, batch)
                 machine.run(body[first:last])
-            machine.rows = slice(None)
-            machine.run(body[last:])
+            machine.run_in_parts(body[last:])
     except OverflowError:
         return np.full((steps, batch, program.output_size), np.nan, np.float32)
     return machine.at(Place("action"), program.output_size).reshape(steps, batch, -1).copy()
@@ -52,9 +52,12 @@ def stepper(program: Program, batch: int) -> Callable[[Array], Array]:
     return step
 
 
-def _uses_memory(part: Call | Loop, program: Program) -> bool:
-    places = (place for call in calls_in([part]) for place in (*call.sources, call.target, call.memory))
-    return any(place.array.removeprefix("next_") in program.memories for place in places if place)
+def _with_memory(program: Program, places: Callable[[Call], Iterable[Place | None]]) -> Iterator[int]:
+    """The parts of the body in which a call has a memory of its own, or one among these places."""
+    for index, part in enumerate(program.body):
+        used = (place for call in calls_in([part]) for place in (*places(call), call.memory) if place)
+        if any(place.array.removeprefix("next_") in program.memories for place in used):
+            yield index
 
 
 class _Machine:
@@ -83,8 +86,17 @@ class _Machine:
             self.arrays[name][self.rows] = self.arrays[f"next_{name}"][before]
 
     def at(self, place: Place, size: int) -> Array:
-        start = place.start(self.turns)
+        start = place.start(self.turns) if place.strides else place.offset
         return self.arrays[place.array][self.rows, start : start + size]
+
+    def run_in_parts(self, body: list[Call | Loop]) -> None:
+        """On all rows, but on few enough at once to stay in the processor's cache."""
+        widest = max((call.op.size for call in calls_in(body)), default=1)
+        rows = max(_LEAST_ROWS, _CACHED_VALUES // widest)
+        for first in range(0, len(self.arrays["real"]), rows):
+            self.rows = slice(first, first + rows)
+            self.run(body)
+        self.rows = slice(None)
 
     def run(self, body: list[Call | Loop]) -> None:
         for part in body:
@@ -103,13 +115,14 @@ class _Machine:
         x = parts[0] if len(parts) == 1 else np.hstack(parts)
         shifts = [self.shifts[name][self.rows] for name in op.shifts]
         value = x if x.dtype.kind == "f" else Block(x, shifts[0] if len(shifts) == 1 else np.hstack(shifts))
-        self.watch(call, value)
-        result = op.run((value, self.at(call.memory, call.memory_size)) if call.memory else value)
+        memory = self.at(call.memory, call.memory_size) if call.memory else None
+        self.watch(call, value, memory)
+        result = op.run(value if memory is None else (value, memory))
         if isinstance(result, Block):
             for name in op.variables:
                 self.shifts[name][self.rows] = result.shift
             result = result.integers
-        if call.next_memory:
-            self.at(call.next_memory, call.memory_size)[:] = result[:, -call.memory_size :]
+        if next_memory := call.next_memory:
+            self.at(next_memory, call.memory_size)[:] = result[:, -call.memory_size :]
             result = result[:, : op.size]
         self.at(call.target or call.sources[0], result.shape[-1])[:] = result

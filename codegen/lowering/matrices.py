@@ -9,7 +9,7 @@ from codegen.lowering import scales
 from codegen.lowering.curves import ODD, ONE_BITS, Curve, fit_curve, fit_lines, unfolded
 from codegen.lowering.elementwise import FixedCombine, FixedMap
 from codegen.lowering.fixed_ops import Activating, FixedDense, FixedGru, GruSums, Narrow, Quantise, ShiftLeft
-from codegen.lowering.ops import Array, Op, Repeat
+from codegen.lowering.ops import Op, Repeat
 from codegen.lowering.products import FULL, HALVES, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.scales import Scale, counted, input_weights, integers
 from codegen.lowering.sparse import sparse
@@ -171,9 +171,6 @@ class IntegerCalls:
                 return unfolded(activation, error)
         return fit_curve(activation, degree, error, alpha)
 
-    def _weights(self, weights: Floats, unit: Floats | float) -> Array:
-        return self.product.rounded(counted(weights * 2.0**self.product.dropped, unit))
-
     def _dense(
         self, label: str, layer: Dense, scale: Scale, following: Layer | None, window: Window | None
     ) -> Scale:
@@ -240,13 +237,19 @@ class IntegerCalls:
         self._scale_input(label, gain, layer.input_size)
         columns = product.columns(size), product.columns(layer.input_size)
         arithmetic = product.arithmetic._replace(row_bytes=_GRU_ROW_BYTES)
+        exact_input, exact_hidden = (
+            counted(weights * 2.0**product.dropped, unit)
+            for weights in (driven / gain, recalled / memory_gain)
+        )
         sums = GruSums(
             label=label,
             size=size,
             product=product,
-            weights_hidden=self._weights(recalled / memory_gain, unit),
+            weights_hidden=product.rounded(exact_hidden),
             biases=integers(biases + biases_input * is_gate, unit),
-            weights_input=self._weights(driven / gain, unit),
+            weights_input=product.rounded(exact_input),
+            exact_hidden=exact_hidden,
+            exact_input=exact_input,
             candidate_biases=integers(biases_input[~is_gate], unit),
             tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, arithmetic, self.tuning),
         )

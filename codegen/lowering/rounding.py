@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from codegen.lowering.fixed_ops import Block, FixedDense
+from codegen.lowering.fixed_ops import Block, FixedDense, GruSums
 from codegen.lowering.interpreter import interpret
 from codegen.lowering.ops import Array
 from codegen.lowering.products import Product
@@ -21,29 +21,42 @@ _WIDEST = 1024  # the time grows with the cube of the inputs
 
 def with_errors_cancelled(program: Program, samples: list[Floats]) -> Program:
     layers = {
-        str(call.constant): call.op
+        str(call.constant): op
         for call in calls_in(program.body)
-        if isinstance(call.op, FixedDense) and call.op.product.is_narrow and call.op.inputs <= _WIDEST
+        for op in call.op.parts
+        if isinstance(op, FixedDense | GruSums) and op.product.is_narrow and _widest(op) <= _WIDEST
     }
     moments = {name: np.zeros((op.inputs, op.inputs)) for name, op in layers.items()}
+    of_memory = {name: np.zeros((op.size, op.size)) for name, op in layers.items() if isinstance(op, GruSums)}
 
-    def watch(call: Call, value: Block) -> None:
+    def watch(call: Call, value: Block, memory: Array | None) -> None:
         if call.constant in layers:
             x = layers[call.constant].unpacked(value) * 2.0**value.shift
             moments[call.constant] += x.T @ x
+            if memory is not None:
+                of_memory[call.constant] += memory.T @ memory.astype(np.float64)
 
     for sample in samples:
         interpret(program, sample, watch)
     constants = dict(program.constants)
     for name, op in layers.items():
-        if 0 < np.trace(moments[name]) < np.inf:
-            weights = cancelling(op.exact_weights, moments[name], op.product)
-            constants[name] = constants[name]._replace(values=replace(op, weights=weights).constants)
+        if isinstance(op, FixedDense):
+            op = replace(op, weights=cancelling(op.exact_weights, moments[name], op.product))
+        else:
+            op = replace(op, weights_input=cancelling(op.exact_input, moments[name], op.product))
+            op = replace(op, weights_hidden=cancelling(op.exact_hidden, of_memory[name], op.product))
+        constants[name] = constants[name]._replace(values=op.constants)
     return replace(program, constants=constants)
+
+
+def _widest(op: FixedDense | GruSums) -> int:
+    return op.inputs if isinstance(op, FixedDense) else max(op.inputs, op.size)
 
 
 def cancelling(exact: Floats, moments: Floats, product: Product) -> Array:
     """No row errs by more than half a unit on average, which is all that a sum leaves room for."""
+    if not 0 < np.trace(moments) < np.inf:
+        return product.rounded(exact)
     damped = moments + _DAMPING * np.trace(moments) / len(moments) * np.eye(len(moments))
     factor = np.linalg.cholesky(np.linalg.inv(damped), upper=True)
     factor /= np.diag(factor)[:, None]

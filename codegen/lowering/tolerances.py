@@ -85,12 +85,16 @@ class Checker:
         if policy.observations is not None:
             samples.append(policy.observations.astype(np.float32))
         self.usual = [(x, policy.run(x)) for x in samples]
+        self.hardest = self.usual[0]  # the sequence that the last program did worst on, up to that step
 
     def check(self, program: Program) -> tuple[Comparison, Comparison]:
         """On usual and on extreme inputs."""
         policy, allowed = self.policy, self.allowed
         usual = [compare(policy.network, x, program.run(x), y, 1, allowed.sampled) for x, y in self.usual]
-        worst = replace(max(usual, key=lambda c: c.share), largest_error=max(c.largest_error for c in usual))
+        worst, (x, y) = max(zip(usual, self.usual, strict=True), key=lambda pair: pair[0].share)
+        part = np.s_[: worst.step + 1, worst.sequence : worst.sequence + 1]
+        self.hardest = x[part], y[part]
+        worst = replace(worst, largest_error=max(c.largest_error for c in usual))
         return worst, compare_on_probes(policy, self.extreme, program.run(self.extreme), allowed.extreme)
 
 

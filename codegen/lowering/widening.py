@@ -1,5 +1,6 @@
 """Finds the layers that need a more exact product than their precision's fastest."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -8,17 +9,18 @@ import numpy as np
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS, Product
 from codegen.lowering.program import Program
 from codegen.lowering.rounding import with_errors_cancelled
-from codegen.lowering.tolerances import short_sample
-from codegen.model import Policy
+from codegen.lowering.tolerances import Checker, short_sample
+from codegen.model.arrays import Floats
 
 Rungs = dict[str, int]  # for each layer, its place among a ladder's products
+Move = tuple[str, int]  # a layer, and its new place
 
 
 class Ladder(NamedTuple):
     """A precision's products, each slower and more exact than the one before."""
 
     products: tuple[Product, ...]
-    widest_share: float  # of the weights: fewer than that may be wider than the precision says
+    widest_share: float  # of the weights: fewer than that may be wider; at 1, all as a last resort
     room: float  # the share of the allowed error that is worth time, though not more bits
 
     def wider(self, rungs: Rungs) -> list[str]:
@@ -30,9 +32,11 @@ INT16 = Ladder((PAIRS, LONG_PAIRS, WORDS), widest_share=1, room=0.8)
 INT8 = Ladder((BYTES, PAIRS, LONG_PAIRS), widest_share=0.5, room=1)
 INT8_IN_ASSEMBLY = INT8._replace(products=(OVERLAPPING_BYTES, *INT8.products))
 
+_HOPEFUL = 1.15  # times the room: a program that is predicted to need more is not worth a whole check
+
 
 def climb(
-    policy: Policy,
+    checker: Checker,
     ladder: Ladder,
     build: Callable[[Mapping[str, Product]], Program],
     judge: Callable[[Program], float],
@@ -43,50 +47,59 @@ def climb(
     share of the allowed one. The layers' squared errors add up, so each move's effect is measured alone. The
     next move is the one that removes the most of what must go, for what it costs.
     """
-    if judge(fastest := build({})) <= ladder.room:
+    if (share := judge(fastest := build({}))) <= ladder.room:
         return
-    samples, sizes = short_sample(policy), fastest.weight_counts
-    if (share := judge(with_errors_cancelled(fastest, samples))) <= ladder.room:
-        return
-    expected = [policy.run(x) for x in samples]
+    policy, sizes = checker.policy, fastest.weight_counts
+    samples, rungs = short_sample(policy), dict.fromkeys(sizes, 0)
+    usual = [(x, policy.run(x)) for x in samples]
 
     def built(rungs: Rungs) -> Program:
         return build({label: ladder.products[rung] for label, rung in rungs.items()})
 
-    def squared_error(rungs: Rungs) -> float:
-        program = built(rungs)
-        errors = (np.square(program.run(x) - y).sum() for x, y in zip(samples, expected, strict=True))
-        return float(np.nan_to_num(sum(errors), nan=np.inf))
-
-    def moves(widening: bool) -> list[tuple[str, int]]:
+    def moves(widening: bool) -> list[Move]:
         found = []
-        for label, rung in alone:
-            wider = ladder.wider(rungs | {label: rung})
-            fits = sum(sizes[name] for name in wider) < ladder.widest_share * sizes.total()
-            if rung > rungs[label] and fits and (wider != ladder.wider(rungs)) == widening:
-                found.append((label, rung))
+        for label in sizes:
+            for rung in range(rungs[label] + 1, len(ladder.products)):
+                wider = ladder.wider(rungs | {label: rung})
+                fits = sum(sizes[name] for name in wider) < ladder.widest_share * sizes.total()
+                if fits and (wider != ladder.wider(rungs)) == widening:
+                    found.append((label, rung))
         return found
 
-    def gain(label: str, rung: int) -> float:
-        return alone[label, rungs[label]] - alone[label, rung]
+    def measured(rungs: Rungs) -> float:
+        if is_remembered:
+            return _squared_error(with_errors_cancelled(built(rungs), samples), [checker.hardest])
+        return _squared_error(built(rungs), usual)
 
-    def worth(move: tuple[str, int]) -> float:
+    def worth(move: Move) -> float:
         label, rung = move
         cost = sizes[label] * (ladder.products[rung].cost - ladder.products[rungs[label]].cost)
-        return min(gain(label, rung), excess) / cost
+        return min(errors[label, rungs[label]] - errors[move], excess) / cost
 
-    rungs, first, higher = dict.fromkeys(sizes, 0), squared_error({}), range(1, len(ladder.products))
-    alone = {(label, 0): first for label in sizes}
-    alone |= {(label, rung): squared_error({label: rung}) for label in sizes for rung in higher}
+    program, before = with_errors_cancelled(fastest, samples), _squared_error(fastest, usual)
+    share *= math.sqrt(_squared_error(program, usual) / before) if 0 < before < math.inf else 0
+    if not (share > _HOPEFUL * ladder.room and moves(False)):
+        share = judge(program)
     while share > ladder.room:
         widening = not moves(False)  # more bits are the last resort
         if widening and (share <= 1 or not moves(True)):
-            return
-        excess = squared_error(rungs) * (1 - (0.95 * ladder.room / share) ** 2)
-        while possible := moves(widening):
-            label, rung = max(possible, key=worth)
-            excess -= gain(label, rung)
+            break
+        # What piles up in a memory does not show in a short sample, and does not add up.
+        is_remembered = widening and policy.recurrent
+        errors = {move: measured(rungs | dict([move])) for move in moves(widening)}
+        errors |= dict.fromkeys(rungs.items(), error := measured(rungs))
+        excess = error * (1 - (0.95 * (1 if widening else ladder.room) / share) ** 2)
+        while possible := [move for move in moves(widening) if move in errors]:
+            label, rung = min(possible, key=errors.__getitem__) if is_remembered else max(possible, key=worth)
+            excess -= errors[label, rungs[label]] - errors[label, rung]
             rungs[label] = rung
-            if not excess > 0:
+            if is_remembered or not excess > 0:
                 break
         share = judge(with_errors_cancelled(built(rungs), samples))
+    if share > 1 and ladder.widest_share == 1:
+        judge(built(dict.fromkeys(sizes, len(ladder.products) - 1)))
+
+
+def _squared_error(program: Program, cases: list[tuple[Floats, Floats]]) -> float:
+    error = sum(np.square(program.run(observations) - actions).sum() for observations, actions in cases)
+    return float(np.nan_to_num(error, nan=np.inf))

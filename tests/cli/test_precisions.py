@@ -17,6 +17,11 @@ def test_export_prints_the_error_and_refuses_past_a_tolerance(tmp_path):
     assert refused.returncode == 1 and "--tolerance" in refused.stderr and not (tmp_path / "refused").exists()
 
 
+def test_int16_widens_every_layer_rather_than_refuse(tmp_path):
+    options = "--precision", "int16", "--tolerance", 2e-6, "--out", tmp_path
+    assert "every layer has 32 bits" in codegen_command("export", checkpoint("mlp.h5"), *options).stdout
+
+
 def test_verify_holds_a_precision_to_its_own_tolerance():
     result = codegen_command("verify", GRU, "--precision", "int16", "--target", "cortex-m7", "--json")
     report = json.loads(result.stdout)

@@ -154,8 +154,8 @@ def test_a_tighter_tolerance_takes_slower_kernels_then_wider_layers_and_then_ref
     assert LONG_PAIRS in tight.program.products.values()
     assert tight.error <= 7e-4 < usual.error and not tight.program.wider_layers
     assert tighter.error <= 1e-4 and tighter.program.wider_layers["layer_1"] == 32
-    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-06 is allowed.*tolerance"):
-        lower(raptor(), CORE, "int16", 1e-6)
+    with pytest.raises(CodegenError, match=r"int16 cannot reproduce.*where 1e-08 is allowed.*tolerance"):
+        lower(raptor(), CORE, "int16", 1e-8)
 
 
 @pytest.mark.parametrize("on", [CORE, HOST], ids=["core", "host"])
@@ -173,6 +173,15 @@ def test_lines_follow_their_curve_and_never_pass_one(activation, product):
     values = lines(x, exponent) / lines.one
     assert np.abs(values - activation(x * lines.segment * 2.0 ** (exponent - 32))).max() < product.curve_error
     assert (values.min(), values.max()) == (-1, 1) and np.abs(lines.table).max() < 2**31
+
+
+def test_int16_finds_the_layer_whose_error_piles_up_in_a_memory():
+    policy = codegen.load(ROOT / "tests/data/cases/hover_seed201.h5")
+    program, normaliser = lower(policy, CORE, "int16").program, policy.actor.layers[0]
+    assert program.weight_bits == 16 and len(program.wider_layers) < 2
+    waves = np.sin(np.arange(400)[:, None, None] * Seeded(6).values(8, 25, scale=0.01))
+    observations = (normaliser.mean + waves / normaliser.factor).astype(np.float32)
+    assert np.abs(program.run(observations) - policy.run(observations)).max() < 2e-3
 
 
 @pytest.mark.parametrize("products", [(WORDS, PAIRS, BYTES), (OVERLAPPING_BYTES, WORDS, LONG_PAIRS)])
