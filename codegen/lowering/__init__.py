@@ -33,7 +33,7 @@ _SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
 _SERIAL_MOST_PRICE = 1  # past it, little flash is saved for many cycles
 _SERIAL_LEAST_PRICES = {32: 0.2, 16: 0.2, 8: 0.4}  # by the weights' bits: at 8, code is much of the wait
 # Narrow layers first try to do without normalising. That is kept only where much of the tolerance is left.
-_LEAN_NOISE, _LEAN_SHARE = 2e-7, 0.5
+_LEAN_SLACK, _LEAN_SHARE = 80, 0.5
 
 
 class _Attempt(NamedTuple):
@@ -77,12 +77,8 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
         passing.append(Lowered(program, usual.largest_error, allowed, is_fallback))
         return usual.share
 
-    def narrow(ladder: Ladder, closer: Mapping[str, Product], noise: float = 0) -> Program:
-        kernels = FixedKernels(
-            noise,
-            ladder.products[0],
-            closer,
-        )
+    def narrow(ladder: Ladder, closer: Mapping[str, Product], slack: float = 0) -> Program:
+        kernels = FixedKernels(product=ladder.products[0], closer=closer, slack=slack)
         return _within_flash(policy, flat, kernels, family, ladder.products[0].weight_bits)
 
     with np.errstate(all="ignore"):  # absurd weights overflow here, and then fail the check
@@ -99,7 +95,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
             bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
             ladder = INT16 if precision == Precision.INT16 else bytes_ladder
             if family.has_assembly:
-                lean, plain = narrow(ladder, {}, _LEAN_NOISE), narrow(ladder, {})
+                lean, plain = narrow(ladder, {}, _LEAN_SLACK), narrow(ladder, {})
                 if len(lean.ops) < len(plain.ops) and judge(lean) <= _LEAN_SHARE:
                     return passing[-1]
             climb(checker, ladder, partial(narrow, ladder), judge)

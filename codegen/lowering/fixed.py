@@ -50,6 +50,7 @@ class FixedKernels:
     product: Product = WORDS
     closer: Mapping[str, Product] = field(default_factory=dict)
     floats_between: bool = False  # for sums, products and the like; a float keeps its bits beside a huge one
+    slack: float = 0  # below which a narrow product does without normalising
     has_integers = True
 
     def calls(self, path: Path, tuning: Tuning) -> Calls:
@@ -87,7 +88,7 @@ class _Lowering(IntegerCalls):
     """`scale` is None while the values are floats. Their layers wait, since they may yet be merged."""
 
     def __init__(self, kernels: FixedKernels, tuning: Tuning, readers: list[Reader]) -> None:
-        super().__init__(tuning, kernels.noise)
+        super().__init__(tuning, kernels.noise, kernels.slack)
         self.kernels, self.readers = kernels, readers
         self.scale: Scale | None = None
         self.waiting: list[Step] = []

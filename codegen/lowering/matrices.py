@@ -20,7 +20,7 @@ from codegen.model.arrays import Floats
 from codegen.targets import Family
 
 _GRU_HEIGHTS, _GRU_ROW_BYTES = (3, 6), 2
-_MOST_ROWS_IN_HALVES, _MOST_INPUTS_IN_HALVES = 6, 4096
+_MOST_ROWS_IN_HALVES, _MOST_INPUTS_IN_HALVES, _MOST_SLACK_IN_HALVES = 6, 4096, 2048
 _WIDEST_MEMORY_IN_HALVES = 64  # a wider one would leave the weights fewer bits than pairs do
 _WORTH_OF_REPEATED_CODE = 8  # the same for any number of windows, so that code does not grow with it
 _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
@@ -29,41 +29,49 @@ _STRAIGHT = (Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU)
 class IntegerCalls:
     """Adds calls to `ops`. One may change the call before it, to measure or to narrow what that stores."""
 
-    def __init__(self, tuning: Tuning, noise: float) -> None:
-        self.tuning, self.noise = tuning, noise
+    def __init__(self, tuning: Tuning, noise: float, slack: float) -> None:
+        self.tuning, self.noise, self.slack = tuning, noise, slack
         self.product = WORDS  # of the layer at hand
         self.ops: list[Op | Repeat] = []
 
     def matrix(self, label: str, layer: Layer, scale: Scale, following: Layer | None) -> Scale:
         matrix, window = (layer.dense, layer.window) if isinstance(layer, Convolution) else (layer, None)
         scale = scale.repeated(matrix.input_size)
-        last = self.ops[-1] if self.ops else None
-        # A GRU remembers its rounding. Only a matrix can narrow its own results, and so save a pass.
-        needs_every_bit = isinstance(layer, GRU) or (
-            self.product.is_narrow and not isinstance(last, FixedDense)
-        )
-        if isinstance(last, FixedDense) and last.relu and self._suits_halves(layer):
-            bits = max(layer.input_size.bit_length() - 3, 0)  # they leave the weights room in a sum
-            self.last, self.product, scale = replace(last, coarser=bits), HALVES, scale.coarser(bits)
-        elif (
-            isinstance(last, FixedGru) and last.size <= _WIDEST_MEMORY_IN_HALVES and self._suits_halves(layer)
-        ):
-            self.product = HALVES
-        elif scale.loose and (needs_every_bit or scales.rounding_noise(matrix, scale) >= self.noise):
+        if self._suits_halves(layer, scale):
+            self.product, scale = HALVES, self._coarser(scale)
+        elif scale.loose and self._needs_normalising(matrix, scale):
             scale = self.normalise(matrix, scale, layer.input_size)
         if isinstance(matrix, GRU):
             return self._gru(label, matrix, scale)
         assert isinstance(matrix, Dense)
         return self._dense(label, matrix, scale, following, window)
 
-    def _suits_halves(self, layer: Layer) -> bool:
-        is_small = layer.output_size <= _MOST_ROWS_IN_HALVES and layer.input_size <= _MOST_INPUTS_IN_HALVES
-        return (
-            self.product is PAIRS
-            and self.tuning.family.has_assembly
-            and isinstance(layer, Dense)
-            and is_small
-        )
+    def _needs_normalising(self, matrix: Layer, scale: Scale) -> bool:
+        if isinstance(matrix, GRU):  # it remembers its rounding
+            return True
+        if not self.product.is_narrow:
+            return scales.rounding_noise(matrix, scale) >= self.noise
+        # Only a matrix can narrow its own results, and so save a pass.
+        return not (self.ops and isinstance(self.ops[-1], FixedDense) and scales.slack(scale) < self.slack)
+
+    def _suits_halves(self, layer: Layer, scale: Scale) -> bool:
+        if self.product is not PAIRS or not self.tuning.family.has_assembly or not isinstance(layer, Dense):
+            return False
+        match self.ops[-1:]:
+            case [FixedDense(relu=True)] if scales.slack(scale) < _MOST_SLACK_IN_HALVES:
+                widest = _MOST_INPUTS_IN_HALVES
+            case [FixedGru()]:
+                widest = _WIDEST_MEMORY_IN_HALVES
+            case _:
+                return False
+        return layer.output_size <= _MOST_ROWS_IN_HALVES and layer.input_size <= widest
+
+    def _coarser(self, scale: Scale) -> Scale:
+        """A ReLU drops bits for nothing. They leave the next weights room in a sum."""
+        if not isinstance(last := self.last, FixedDense):
+            return scale
+        self.last = replace(last, coarser=(bits := max(last.size.bit_length() - 3, 0)))
+        return scale.coarser(bits)
 
     def map(
         self, label: str, rescale: Rescale, activate: Activate, scale: Scale, following: Layer | None

@@ -132,6 +132,12 @@ def rounding_noise(layer: Layer, scale: Scale) -> float:
     return _middle(noise[usual > 0] / usual[usual > 0]) if usual.any() else 0
 
 
+def slack(scale: Scale) -> float:
+    """How many times further the integers could reach than they usually do. Normalising makes it 4."""
+    live = scale.usual > 0
+    return float(_reach(scale).max()) / _middle(scale.usual[live]) if live.any() else 0
+
+
 def bounds(weights: Floats, scale: Scale) -> tuple[Floats, Floats]:
     rising, falling = np.maximum(weights, 0), np.minimum(weights, 0)
     return rising @ scale.low + falling @ scale.high, rising @ scale.high + falling @ scale.low

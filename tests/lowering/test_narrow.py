@@ -78,8 +78,8 @@ def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed)
 
 
 @settings(max_examples=60)
-@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES]), st.sampled_from([0, 1e-6]))
-def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
+@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES]), st.sampled_from([0, 500]))
+def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, slack):
     """Interval arithmetic on the integers themselves."""
 
     def ends(product, narrow, weights, *span):
@@ -94,7 +94,7 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, noise):
             [np.minimum(*terms).sum(axis=1) - rounding, np.maximum(*terms).sum(axis=1) + rounding]
         )
 
-    program = assemble(flattened(policy), FixedKernels(noise, product), TUNINGS[0])
+    program = assemble(flattened(policy), FixedKernels(product=product, slack=slack), TUNINGS[0])
     assume(program.matrices)
     source, narrow, sums, checked = None, None, None, 0
     hidden = (leaf.initial_hidden_state for leaf, _ in policy.network.leaves() if isinstance(leaf, LSTM))

@@ -94,7 +94,7 @@ def test_the_shortcuts_of_a_policy_without_gates_give_the_twins_bits(product, ke
         (3, "IDENTITY"),
     )
     policy = Policy(Seeded().chain(73, *layers))
-    program = assemble(flattened(policy), FixedKernels(1e-6, product), TUNINGS[0])
+    program = assemble(flattened(policy), FixedKernels(product=product, slack=80), TUNINGS[0])
     files = c_files(policy, program, "policy")
     assert not [name for name in kernels if name not in files["policy.h"]]
     assert program.matrices[0].tiling[0].schedule.ending and program.matrices[1].stacked
