@@ -122,6 +122,7 @@ class Schedule(ABC):
     def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
         return [(times, list(self.steps(size))) for times, size in self.groups(columns)]
 
+    @cache  # noqa: B019
     def cost(self, columns: int) -> Cost:
         cycles = code_bytes = 0
         for times, size in self.groups(columns):
@@ -131,9 +132,13 @@ class Schedule(ABC):
 
     @cache  # noqa: B019
     def _group_cost(self, columns: int) -> Cost:
-        return self.cost_of(list(self.steps(columns)))
+        return self._cost_of(list(self.steps(columns)))
 
-    def cost_of(self, steps: list[Step]) -> Cost:
+    @cached_property
+    def ending_cost(self) -> Cost:
+        return self._cost_of(self.ending)
+
+    def _cost_of(self, steps: list[Step]) -> Cost:
         costs = map(self._cost, steps, [None, *steps], strict=False)
         return Cost(*map(sum, zip(Cost(0, 0), *costs, strict=True)))
 
@@ -152,7 +157,7 @@ class Schedule(ABC):
         """All that is free once the sums are complete."""
         return self.arithmetic.registers[: -self.rows]
 
-    @property
+    @cached_property
     def height(self) -> int:
         return self.arithmetic.height(self.rows)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
 
@@ -34,6 +34,7 @@ _LISTED_HEIGHT = 8  # two lines of flash
 _USUALLY_PARKED = 4
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
 _CACHED_BYTES = 1008  # a tile's code must stay in an STM32F4's 1 KB instruction cache
+_SCHEDULES: dict[Schedule, Schedule] = {}
 
 
 class Tuning(NamedTuple):
@@ -61,8 +62,7 @@ TUNINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     """Crosses `straight` values without a loop, and `loops` times `unrolled` more, `group` at a time."""
 
     group: int
@@ -132,12 +132,10 @@ class Tile:
     def interleaved(self) -> bool:
         return isinstance(self.schedule, Interleaved)
 
-    @property
+    @cached_property
     def cost(self) -> Cost:
         cycles = (
-            _TILE_CYCLES
-            + self.schedule.cost_of(self.schedule.ending).cycles
-            + sum(walk.cost.cycles for walk in self.walks)
+            _TILE_CYCLES + self.schedule.ending_cost.cycles + sum(walk.cost.cycles for walk in self.walks)
         )
         code_bytes = sum(_bytes_around_walk(self.schedule) + walk.cost.code_bytes for walk in self.walks)
         return Cost(self.count * cycles, code_bytes)
@@ -186,6 +184,11 @@ def plan_listed(rows: int, columns: int, arithmetic: Arithmetic, tuning: Tuning)
     )
 
 
+def _first[Kind: Schedule](schedule: Kind) -> Kind:
+    """The first schedule that was equal to this one, and so remembers its costs."""
+    return cast(Kind, _SCHEDULES.setdefault(schedule, schedule))
+
+
 def _walking(schedule: Schedule, group: int, count: int, columns: tuple[int, ...], tuning: Tuning) -> Tile:
     room = _CACHED_BYTES // len(columns) - _bytes_around_walk(schedule)
     walks = (
@@ -199,7 +202,7 @@ def _price(tile: Tile, byte_price: float) -> float:
 
 
 def _bytes_around_walk(schedule: Schedule) -> int:
-    arithmetic, ending = schedule.arithmetic, schedule.cost_of(schedule.ending)
+    arithmetic, ending = schedule.arithmetic, schedule.ending_cost
     return (
         _TILE_BYTES
         + ending.code_bytes
@@ -207,6 +210,7 @@ def _bytes_around_walk(schedule: Schedule) -> int:
     )
 
 
+@cache
 def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> Tile:
     schedule, columns = Held(arithmetic, rows, inputs), len(inputs)
     cycles, code_bytes = schedule.cost(columns)
@@ -214,6 +218,7 @@ def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> T
     return Tile(schedule, count, (Walk(columns, columns, 0, 0, cost),))
 
 
+@cache
 def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmetic, tuning: Tuning) -> Tile:
     """Splits the registers that the sums leave between inputs and weights."""
     by_rows = tuning.family is Family.VECTOR and arithmetic.vectorises_rows
@@ -222,7 +227,7 @@ def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmeti
     is_high &= min(columns) * rows >= _LEAST_HIGH_WORDS
 
     def walking(schedule: Schedule, group: int) -> Tile:
-        tile = _walking(schedule, group, count, columns, tuning)
+        tile = _walking(_first(schedule), group, count, columns, tuning)
         return replace(tile, by_rows=by_rows, high_sums=sums[:rows] if is_high else ())
 
     if tuning.family is Family.DUAL_ISSUE and arithmetic is not FLOAT_ARITHMETIC:
@@ -230,7 +235,7 @@ def _tile(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmeti
     groups = range(2, min(arithmetic.free_registers(rows) - 1, 7))
     tiles = [walking(InBursts(arithmetic, rows, group), group) for group in groups]
     if tuning.family is Family.DSP and arithmetic is not FLOAT_ARITHMETIC and rows in _RUN_HEIGHTS:
-        runs = InRuns(arithmetic, rows)
+        runs = _first(InRuns(arithmetic, rows))
         tiles.append(walking(runs, runs.period))
         fits = arithmetic.free_registers(rows) == runs.height + 2
         if fits and len(columns) == 1 and 2 <= columns[0] < _LONG_REACH // runs.height * 2 - 2:
