@@ -13,9 +13,9 @@ from codegen.lowering.ops import CALL_BYTES, Array, Columns, Op, Sweep, Words
 from codegen.lowering.products import PAIRS, Product
 from codegen.lowering.registers import (
     FLOATS,
-    FREE_FLOATS,
     GATES,
-    GRU_PARKING,
+    GRU_PARKED,
+    GRU_WALKED,
     INPUTS,
     SAVED_INTEGERS,
     Lanes,
@@ -23,6 +23,7 @@ from codegen.lowering.registers import (
     curve_lanes,
     gate_lanes,
     park,
+    saved_floats,
 )
 from codegen.lowering.tiling import Tile, Tiling, Tuning, plan_tiling, tiled
 from codegen.model import Activation
@@ -309,7 +310,7 @@ class FixedDense(Activating):
         heights: tuple[int, ...] = _CURVE_HEIGHTS if self.curve else _HEIGHTS
         heights = heights if self.tuning.family.has_assembly else _PLAIN_C_HEIGHTS
         arithmetic = self.product.arithmetic._replace(row_bytes=self.row_bytes)
-        return plan_tiling(self.size, (self.input_words,), heights, arithmetic, self.tuning, may_hold=True)
+        return plan_tiling(self.size, (self.input_words,), heights, arithmetic, self.tuning, len(FLOATS))
 
     @property
     def arguments(self) -> list[str]:
@@ -335,8 +336,7 @@ class FixedDense(Activating):
 
     @property
     def saved(self) -> Registers:
-        """The FPU's registers that the kernel must restore."""
-        return FLOATS[len(FREE_FLOATS) : len(self.tiling[0].held) + len(self.parking)]
+        return saved_floats(self.tiling[0].held, self.parking)
 
     @property
     def stacked(self) -> int:
@@ -402,7 +402,7 @@ class GruSums(Op):
     halved, because sigmoid(x) = (1 + tanh(x / 2)) / 2.
     """
 
-    template, parking = "gru_sums", GRU_PARKING
+    template, most_held = "gru_sums", len(FLOATS) - len(GRU_PARKED)
 
     product: Product
     weights_hidden: Array
@@ -427,7 +427,16 @@ class GruSums(Op):
 
     @property
     def code_bytes(self) -> int:
-        return 48 + sum(tile.cost.code_bytes for tile in self.tiling)
+        return 56 + sum(tile.cost.code_bytes for tile in self.tiling)
+
+    @property
+    def parking(self) -> dict[str, str]:
+        held = self.tiling[0].held
+        return park(GRU_PARKED if held else GRU_PARKED + GRU_WALKED, len(held))
+
+    @property
+    def saved(self) -> Registers:
+        return saved_floats(self.tiling[0].held, self.parking)
 
     @property
     def constants(self) -> Array:

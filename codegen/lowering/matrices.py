@@ -259,7 +259,7 @@ class IntegerCalls:
             exact_hidden=exact_hidden,
             exact_input=exact_input,
             candidate_biases=integers(biases_input[~is_gate], unit),
-            tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, arithmetic, self.tuning),
+            tiling=plan_tiling(3 * size, columns, _GRU_HEIGHTS, arithmetic, self.tuning, GruSums.most_held),
         )
         gru = FixedGru(
             label=label,

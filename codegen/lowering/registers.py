@@ -35,7 +35,12 @@ def park(names: Iterable[str], held: int = 0) -> dict[str, str]:
     return dict(zip(names, places, strict=False))
 
 
-GRU_PARKING = park(("input", "output", "shift", "memory", "input_end", "tiles_end", "memory_end"))
+def saved_floats(held: Registers, parking: dict[str, str]) -> Registers:
+    """Those that a matrix kernel must restore."""
+    return FLOATS[len(FREE_FLOATS) : len(held) + len(parking)]
+
+
+GRU_PARKED, GRU_WALKED = ("output", "shift", "tiles_end"), ("input", "input_end", "memory", "memory_end")
 
 
 GATES = DATA[8:11]  # a GRU's: the end of its loop, its reset gate and its forget gate

@@ -128,15 +128,20 @@ class Tile:
         """The FPU's registers that hold the input, if any do."""
         return self.schedule.inputs if isinstance(self.schedule, Held) else ()
 
+    def schedule_of(self, walk: int) -> Schedule:
+        """Held inputs lie end to end."""
+        if not isinstance(self.schedule, Held):
+            return self.schedule
+        return replace(self.schedule, inputs=self.held[sum(before.length for before in self.walks[:walk]) :])
+
     @property
     def interleaved(self) -> bool:
         return isinstance(self.schedule, Interleaved)
 
     @cached_property
     def cost(self) -> Cost:
-        cycles = (
-            _TILE_CYCLES + self.schedule.ending_cost.cycles + sum(walk.cost.cycles for walk in self.walks)
-        )
+        cycles = sum(_TILE_CYCLES + walk.cost.cycles for walk in self.walks)
+        cycles += self.schedule.ending_cost.cycles
         code_bytes = sum(_bytes_around_walk(self.schedule) + walk.cost.code_bytes for walk in self.walks)
         return Cost(self.count * cycles, code_bytes)
 
@@ -151,9 +156,9 @@ def plan_tiling(
     heights: Sequence[int],
     arithmetic: Arithmetic,
     tuning: Tuning,
-    may_hold: bool = False,
+    most_held: int = 0,
 ) -> Tiling:
-    """Tiles of the best of `heights`. With `may_hold`, the input may wait in the FPU's registers."""
+    """Tiles of the best of `heights`. Up to `most_held` words of input may wait in the FPU's registers."""
     # Where two rows share a word of weights, an odd height would waste some.
     whole = (height for height in heights if height % arithmetic.rows_per_word == 0)
     usable = [height for height in whole if arithmetic.free_registers(height) >= _LEAST_FREE]
@@ -161,10 +166,10 @@ def plan_tiling(
         usable = [height for height in usable if height <= len(HIGH_SUMS)] or usable
     if tuning.family is Family.BURSTS:
         arithmetic = arithmetic._replace(burst_cycles=0)
-    shapes, inputs = [in_groups(rows, height) for height in usable], FLOATS[: columns[0]]
+    shapes = [in_groups(rows, height) for height in usable]
     tilings = [tuple(_tile(*shape, columns, arithmetic, tuning) for shape in each) for each in shapes]
-    if tuning.family in (Family.DSP, Family.BURSTS) and may_hold and len(inputs) == sum(columns):
-        holding = (tuple(_held(*shape, inputs, arithmetic) for shape in each) for each in shapes)
+    if tuning.family in (Family.DSP, Family.BURSTS) and sum(columns) <= most_held:
+        holding = (tuple(_held(*shape, columns, arithmetic) for shape in each) for each in shapes)
         tilings += [tiling for tiling in holding if tiling[0].cost.code_bytes <= _CACHED_BYTES]
 
     def price(tiling: Tiling) -> float:
@@ -211,11 +216,13 @@ def _bytes_around_walk(schedule: Schedule) -> int:
 
 
 @cache
-def _held(count: int, rows: int, inputs: Registers, arithmetic: Arithmetic) -> Tile:
-    schedule, columns = Held(arithmetic, rows, inputs), len(inputs)
-    cycles, code_bytes = schedule.cost(columns)
-    cost = Cost(cycles - 1, code_bytes)  # no pointer has to return to the first input
-    return Tile(schedule, count, (Walk(columns, columns, 0, 0, cost),))
+def _held(count: int, rows: int, columns: tuple[int, ...], arithmetic: Arithmetic) -> Tile:
+    schedule = Held(arithmetic, rows, FLOATS[: sum(columns)])
+    # No pointer has to return to the first input, which saves a cycle.
+    costs = (Cost(cycles - 1, code_bytes) for cycles, code_bytes in map(schedule.cost, columns))
+    return Tile(
+        schedule, count, tuple(Walk(n, n, 0, 0, cost) for n, cost in zip(columns, costs, strict=True))
+    )
 
 
 @cache
