@@ -25,7 +25,7 @@ from codegen.lowering.registers import (
     park,
     saved_floats,
 )
-from codegen.lowering.tiling import Tile, Tiling, Tuning, plan_tiling, tiled
+from codegen.lowering.tiling import LANES, Tile, Tiling, Tuning, plan_tiling, suits_a_pc, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
 from codegen.targets import Family
@@ -34,6 +34,7 @@ from codegen.targets import Family
 Tally = Literal["magnitude", "negatives"]
 
 _HEIGHTS, _CURVE_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6)
+_LARGE_HEIGHTS = (8,)
 _PLAIN_C_HEIGHTS = (4,)  # a compiler for a small core would spill more sums
 
 
@@ -310,6 +311,8 @@ class FixedDense(Activating):
         heights: tuple[int, ...] = _CURVE_HEIGHTS if self.curve else _HEIGHTS
         heights = heights if self.tuning.family.has_assembly else _PLAIN_C_HEIGHTS
         arithmetic = self.product.arithmetic._replace(row_bytes=self.row_bytes)
+        if self.product.is_narrow and suits_a_pc(self.weights.size, self.tuning):
+            heights, arithmetic = _LARGE_HEIGHTS, arithmetic._replace(registers=LANES)
         return plan_tiling(self.size, (self.input_words,), heights, arithmetic, self.tuning, len(FLOATS))
 
     @property
@@ -349,27 +352,34 @@ class FixedDense(Activating):
         return curve_lanes(tile.schedule.sums, free, self.curve.degree, tile.interleaved)
 
     @property
+    def matrix_words(self) -> int:
+        return sum(tile.count * _matrix_words(self.product, tile, self.inputs) for tile in self.tiling)
+
+    @property
     def constants(self) -> Array:
-        """For each tile: biases, weights, and any gains."""
+        """For each tile: biases, weights, and any gains. Weights that lie by rows all come first instead."""
         parts = [
             tiled(self.biases, self.tiling),
             [self.product.words(alike, self.tiling[0].by_rows) for alike in tiled(self.weights, self.tiling)],
         ]
         if self.gains is not None:
             parts.append([PAIRS.words(gains[:, None]) for gains in tiled(self.gains, self.tiling)])
-        return np.concatenate([np.hstack(alike).ravel() for alike in zip(*parts, strict=True)])
+        first = [alike.ravel() for alike in parts.pop(1)] if self.tiling[0].by_rows else []
+        return np.concatenate([*first, *(np.hstack(alike).ravel() for alike in zip(*parts, strict=True))])
 
     @property
     def source_sizes(self) -> tuple[int, ...]:
         return (self.input_words,)
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
-        reader, parts = Words(words), []
+        by_rows, parts = self.tiling[0].by_rows, []
+        rows, reader = Words(words), Words(words[self.matrix_words * by_rows :])
         for tile in self.tiling:
-            sizes = tile.rows, _matrix_words(self.product, tile, self.inputs)
+            size, scales = _matrix_words(self.product, tile, self.inputs), self.gains is not None
             biases, weights, gains = reader.tiles(
-                tile.count, *sizes, 0 if self.gains is None else PAIRS.columns(tile.rows)
+                tile.count, tile.rows, size * (not by_rows), PAIRS.columns(tile.rows) * scales
             )
+            weights = rows.tiles(tile.count, size)[0] if by_rows else weights
             matrix = _matrix(weights, self.product, tile, self.inputs)
             parts.append((biases.ravel(), matrix, _inputs(gains, PAIRS, tile.rows).ravel()))
         biases, weights, gains = map(np.concatenate, zip(*parts, strict=True))

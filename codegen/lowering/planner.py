@@ -18,10 +18,12 @@ from codegen.lowering.scales import Scale, integers
 from codegen.lowering.tiling import Tuning
 from codegen.model import GRU, Graph, Layer, MultiAgent, Select, Value
 from codegen.model.rewrites import Step
+from codegen.targets import Family
 
 # The self-test keeps its observation and action at the start of it.
 TEST_BUFFER = "real"
 
+_VECTOR_WORDS = 8
 _MEMORIES = {"i": "memory", "f": "float_memory"}  # by NumPy's kind of number
 
 
@@ -269,10 +271,12 @@ class _Planner:
             buffers[kind] = max(buffers.get(kind, 0), offset + self.tensors[name].size)
         del places["observation"]
         initial = {name: Constant(None, np.concatenate(shares)) for name, shares in self.memories.items()}
-        # Tables and sparse weights come first, where they start on a line of flash.
+        # Tables and sparse weights come first, where they start on a line of flash; so do whole vectors.
         constants = {name: Constant(None, table) for name, table in self.tables.items()}
         sparse = [str(call.constant) for call in calls_in(body) if call.op.is_sparse]
-        constants |= {name: self.constants[name] for name in [*sparse, *self.constants]}
+        whole = [name for name, (_, values) in self.constants.items() if values.size % _VECTOR_WORDS == 0]
+        first = whole if self.tuning.family is Family.VECTOR else sparse
+        constants |= {name: self.constants[name] for name in [*first, *self.constants]}
         constants |= {f"initial_{name}": constant for name, constant in initial.items()}
         memories = {
             name: Copy(label="output", size=constant.values.size, tuning=self.tuning, kind=constant.kind)

@@ -11,9 +11,8 @@ from codegen.lowering.tiling import Tiling
 from codegen.model.arrays import Floats
 
 FULL = 2.0**31
-LARGEST_HALF = 2**15 - 1
 _VECTOR_HALVES = 8
-_MOST_BYTE_PRODUCTS = 256  # of 16-bit weights, that a 32-bit sum can hold
+_MOST_BYTE_PRODUCTS = 512  # of 16-bit weights and signed bytes, that a 32-bit sum can hold
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,11 @@ class Product:
     @property
     def largest_weight(self) -> float:
         return 2.0 ** (self.weight_bits - 1) - (1 if self.weight_bits < 32 else self.margin)
+
+    @property
+    def largest_input(self) -> int:
+        """Of narrow ones. A vector's long sums round each to its upper byte, which must not overflow."""
+        return 2**15 - 1 - 128 * self.arithmetic.has_long_sums
 
     @property
     def scales_rows(self) -> bool:

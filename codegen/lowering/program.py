@@ -12,6 +12,7 @@ from codegen.lowering.ops import CALL_BYTES, Array, Copy, Kind, Op
 from codegen.lowering.products import Product
 from codegen.lowering.sparse import SparseDense
 from codegen.lowering.tiling import Tuning
+from codegen.targets import Family
 
 
 class Place(NamedTuple):
@@ -93,6 +94,11 @@ class Program:
     def tuned(self) -> bool:
         """Whether the kernels come with assembly."""
         return self.tuning.family.has_assembly
+
+    @property
+    def vectorises(self) -> bool:
+        """Whether the plain C is shaped for a vectorising compiler."""
+        return self.tuning.family is Family.VECTOR
 
     @property
     def matrices(self) -> list[FixedDense | GruSums]:

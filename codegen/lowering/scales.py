@@ -7,7 +7,7 @@ import numpy as np
 
 from codegen.lowering.curves import Curve
 from codegen.lowering.ops import Array
-from codegen.lowering.products import FULL, LARGEST_HALF, WORDS, Product
+from codegen.lowering.products import FULL, WORDS, Product
 from codegen.model import GRU, Dense, Layer
 from codegen.model.arrays import Floats
 
@@ -163,7 +163,7 @@ def largest_gain(scale: Scale, product: Product) -> float:
     """Of inputs on their way into a product. The weights' rounding may take half of its margin."""
     if not product.is_narrow:
         return 1
-    largest: float = min(LARGEST_HALF, product.margin * 2.0**product.dropped / len(scale.unit))
+    largest: float = min(product.largest_input, product.margin * 2.0**product.dropped / len(scale.unit))
     return math.floor(largest / float(_reach(scale).max()) * 2**31) / 2**31
 
 

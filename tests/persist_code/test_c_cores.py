@@ -13,7 +13,7 @@ from codegen.lowering.planner import assemble
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
-from codegen.model import Policy
+from codegen.model import Dense, Policy
 from codegen.model.containers import widest
 from codegen.model.probes import probes
 from codegen.persist_code.c import c_files
@@ -169,7 +169,9 @@ def test_narrow_code_keeps_within_flash_ram_and_stack(policy, choice):
 
 
 def test_the_hosts_kernels_vectorise(tmp_path):
-    (tmp_path / "policy.h").write_text(sources(Policy(Seeded().chain(32, (48, "RELU"))), HOST)["policy.h"])
+    (tmp_path / "policy.h").write_text(
+        sources(Policy(Seeded().chain(32, (48, "RELU"), (48, "ELU"), (48, "TANH"))), HOST)["policy.h"]
+    )
     main = '#include "policy.h"\nint f(policy_state *s, float *x) { return policy_step(s, x, x); }\n'
     (tmp_path / "main.c").write_text(main)
     for compiler in HOST_COMPILERS.values():
@@ -184,3 +186,14 @@ def test_a_large_layer_on_the_host_is_right_in_its_taller_tiles():
     assert lower(policy, HOST, "float32").program.ops[1].tiling[0].rows == 32
     with running(policy, HOST, HOST) as runner:
         assert not failures(policy, runner)
+
+
+@pytest.mark.parametrize("product", [PAIRS, LONG_PAIRS, BYTES], ids=lambda product: product.name)
+def test_long_rows_on_the_host_give_the_twins_bits_on_their_worst_inputs(product):
+    weights = np.vstack([np.ones(1100), -np.ones(1100), Seeded().values(15, 1100)]) / 1100
+    policy = Policy(Dense(weights, np.zeros(17), "ELU"))
+    program, files = built_with(policy, product, TUNINGS[-1]._replace(family=HOST.family))
+    # Each row of these has one lower byte throughout, and the last is the largest of its scale.
+    observations = np.linspace([1, -1], [1.9999, -1.9999], 257, dtype="f")[..., None].repeat(1100, axis=2)
+    with running(policy, HOST, compiler=CC, flags=["-O2", *STRICT], files=files) as runner:
+        assert np.array_equal(runner.run(observations), program.run(observations))
