@@ -76,9 +76,12 @@ def climb(
         cost = sizes[label] * (ladder.products[rung].cost - ladder.products[rungs[label]].cost)
         return min(errors[label, rungs[label]] - errors[move], excess) / cost
 
-    program, before = with_errors_cancelled(fastest, samples), _squared_error(fastest, usual)
-    share *= math.sqrt(_squared_error(program, usual) / before) if 0 < before < math.inf else 0
-    if not (share > _HOPEFUL * ladder.room and moves(False)):
+    program = with_errors_cancelled(fastest, samples)
+    # A recurrent policy's check is slow, and cancelling alone seldom makes it pass.
+    if policy.recurrent and moves(False) and 0 < (before := _squared_error(fastest, usual)) < math.inf:
+        share *= math.sqrt(_squared_error(program, usual) / before)
+        share = share if share > _HOPEFUL * ladder.room else judge(program)
+    else:
         share = judge(program)
     while share > ladder.room:
         widening = not moves(False)  # more bits are the last resort
