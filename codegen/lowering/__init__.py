@@ -134,7 +134,7 @@ def _floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
     if precision == Precision.FLOAT32:
         return is_tiny or sum(0.85 * layer.weights.size - 35 for layer in plain) < 4 * inputs + 20
     saved = sum(1.85 * layer.weights.size - 4 * layer.output_size - 45 for layer in plain)
-    return is_tiny and saved < 9 * inputs + 20
+    return is_tiny and saved < 9 * inputs + (80 if family is Family.BURSTS else 20)
 
 
 def _within_flash(

@@ -14,6 +14,7 @@ from codegen.model.arrays import Floats
 from codegen.targets import Family
 
 _MOST_WEIGHTS = 200  # each takes 8 bytes of code
+_MOST_LOOPED_WEIGHTS = 320  # where integers in as little code become faster
 _LEAST_SPARE = 4  # registers for weights
 _SERIAL_TURN_WEIGHTS = 24  # an RP2350 waits longer for more code than a loop takes
 
@@ -151,7 +152,8 @@ class TinyLayers(Op):
 def tiny_layers(label: str, layers: Sequence[Layer], family: Family) -> TinyLayers | None:
     straight = Activation.RELU, Activation.IDENTITY
     dense = [layer for layer in layers if isinstance(layer, Dense) and layer.activation in straight]
-    if not dense or len(dense) < len(layers) or sum(layer.weights.size for layer in dense) > _MOST_WEIGHTS:
+    most = _MOST_LOOPED_WEIGHTS if family is Family.BURSTS and len(dense) == 2 else _MOST_WEIGHTS
+    if not dense or len(dense) < len(layers) or sum(layer.weights.size for layer in dense) > most:
         return None
     relus = tuple(layer.activation is Activation.RELU for layer in dense)
     rows = (np.column_stack([layer.biases, layer.weights]).astype(np.float32) for layer in dense)
