@@ -77,7 +77,7 @@ class Preflight:
         interface = self.trial.interface
         if not {"position", "body_target", "lookahead"} & interface.quantities:
             return "It does not observe its position"
-        if self.program and self.program.uses_integers and not _fly(interface, self.policy, None).symptom:
+        if self.program and self.program.weight_bits < 32 and not _fly(interface, self.policy, None).symptom:
             return "The likely remedy is a wider `precision`, with which it does hold"
         for change, other in _alternatives(self.trial):
             if not _fly(other, self.policy, None).symptom:
@@ -139,7 +139,7 @@ def _fly(interface: Interface, policy: Policy, program: Program | None) -> Trial
     substeps = math.ceil(_PHYSICS_HZ / interface.hz)
     dt = 1 / (interface.hz * substeps)
     # In float32, a program is its reference to within far less than the noise.
-    network = stepper(program, FLIGHTS) if program and program.uses_integers else policy.network.stepper()
+    network = stepper(program, FLIGHTS) if program and program.weight_bits < 32 else policy.network.stepper()
     state, dynamics = _started(airframe, dt, rng), Dynamics(airframe, dt, FLIGHTS)
     layer, bandwidths = (
         ReferenceFlight(interface, network, FLIGHTS),
