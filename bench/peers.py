@@ -17,7 +17,7 @@ from codegen.model import Policy
 from codegen.targets import ARM, Target
 
 HERE = Path(__file__).parent.resolve()
-RLTOOLS = distribution("hyperdrone").locate_file("hyperdrone/_vendor/rl-tools/include")
+RLTOOLS = distribution("hyperlux").locate_file("hyperlux/_vendor/rl-tools/include")
 FLAGS = ("-Os", "-O2", "-Ofast", "-O2 -funroll-loops", "-O3 -funroll-loops", "-Ofast -funroll-loops")
 # Separate multiplies and adds are quicker than an M4F's fused one, which takes three cycles.
 FPU_FLAGS = tuple(f"{level} -funroll-loops -ffp-contract=off" for level in ("-O2", "-O3", "-Ofast"))

@@ -25,8 +25,7 @@ HAS_HDF5 = has("pkg-config", "h5cc")
 def test_current_rltools_trades_files_with_us(tmp_path, name):
     policy = codegen.load(checkpoint(f"{name}.h5"))
     flags = [f"-DLOAD={WRITABLE.get(name, 'actor::TYPE::CHANGE_CAPABILITY<Writable>')}"]
-    files, writes_code = ["saved.tar"], name != "activations"  # RLtools has no name for GELU to write
-    flags += ["-DWITHOUT_SAVE_CODE"] * (not writes_code)
+    files = ["saved.tar"]
     if HAS_HDF5:
         flags += [
             "-DWITH_HDF5",
@@ -39,9 +38,8 @@ def test_current_rltools_trades_files_with_us(tmp_path, name):
     for file in files:
         codegen.save(policy, tmp_path / file)
         assert np.abs(replay(tmp_path, file)[0] - expected).max() < 1e-6
-    if writes_code:
-        theirs = codegen.load(tmp_path / "written_by_rltools.h")
-        assert np.abs(theirs.run(policy.example.observations).ravel() - expected).max() < 1e-6
+    theirs = codegen.load(tmp_path / "written_by_rltools.h")
+    assert np.abs(theirs.run(policy.example.observations).ravel() - expected).max() < 1e-6
     if HAS_HDF5:
         clip = Clip(-np.ones(policy.input_size), np.ones(policy.input_size))
         codegen.save(replace(policy, observation_clip=clip, example=None), tmp_path / "clipped.h5")

@@ -143,7 +143,7 @@ def build_and_run(compiler, folder, *arguments):
 
 def rltools_headers(package):
     inside = {
-        "hyperdrone": "hyperdrone/_vendor/rl-tools/include",
+        "hyperlux": "hyperlux/_vendor/rl-tools/include",
         "rltools": "rltools/external/rl_tools/include",
     }
     return distribution(package).locate_file(inside[package])

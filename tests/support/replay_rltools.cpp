@@ -100,9 +100,7 @@ int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
             loaded = rlt::load(device, model, group);
         }
         replay(model);
-#ifndef WITHOUT_SAVE_CODE
         std::ofstream("written_by_rltools.h") << rlt::save_code(device, model, "rl_tools::checkpoint::actor", true);
-#endif
         return !loaded;
     }
 #endif

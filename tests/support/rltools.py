@@ -13,7 +13,7 @@ DRIVER = ROOT / "tests" / "support" / "replay_rltools.cpp"
 
 def build(policy, folder, layout, *flags):
     codegen.export(policy, folder, format="rltools", rltools_layout=layout)
-    package, suffix = ("hyperdrone", "s::_0") if layout == "current" else ("rltools", "")
+    package, suffix = ("hyperlux", "s::_0") if layout == "current" else ("rltools", "")
     example = f"-DEXAMPLE_INPUT=input{suffix}", f"-DEXAMPLE_OUTPUT=output{suffix}"
     CXX.run(
         [

@@ -20,7 +20,8 @@ _TOKEN = re.compile(
     rf"""\bnamespace\s++(?P<namespace>[\w:\s]*+)(?P<opens>\{{)?
     | (?:\balignas\s*+\(\s*+(?P<bytes_of>\w++)\s*+\)\s*+const(?:expr)?\s++unsigned\s++char|\b(?P<type>\w++))
       \s++memory\s*+\[\s*+\]\s*+=\s*+\{{(?P<values>[^{{}}]*+)(?P<closes>\}})?
-    | \busing\s++(?P<alias>SHAPE|CONTAINER_SPEC|CONFIG|MODULE_CHAIN|SPEC|MODEL)\s*+=(?P<definition>[^;{{}}]*+)
+    | \busing\s++(?P<alias>SHAPE|CONTAINER_SPEC|(?:BASE_)?CONFIG|MODULE_CHAIN|SPEC|MODEL)
+      \s*+=(?P<definition>[^;{{}}]*+)
     | \b(?P<variable>name|observation)\s*+(?:\[\s*+\]\s*+)?=\s*+(?P<text>(?:{_STRING}\s*+)++)
     | (?P<brace>[{{}}])
     | {_STRING}""",
@@ -141,8 +142,8 @@ def _arguments(definition: str) -> list[str]:
 
 def _layer(space: _Namespace, path: str, own: Group) -> Group:
     spec = space.definitions.get("SPEC", "")
-    if "CONFIG" in space.definitions:
-        config = space.definitions["CONFIG"]
+    # Where both are defined, CONFIG only adds what training needs.
+    if config := space.definitions.get("BASE_CONFIG") or space.definitions.get("CONFIG"):
         kind, arguments = config.partition("::Configuration<")[0].rpartition("::")[2], _arguments(config)
     elif "dense::Specification<" in spec:  # in 2023 it also gave the number of inputs
         kind, arguments = "dense", _arguments(spec)[1:]
