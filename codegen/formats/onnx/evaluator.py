@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from codegen import limits
 from codegen.errors import CodegenError, quoted
-from codegen.formats.onnx.file import attributes, widened
+from codegen.formats.onnx.file import attributes, described, widened
 from codegen.formats.tracing.tape import Tensor
 
 _SHAPE_VALUES = 64  # a tensor that describes a shape is no larger
@@ -22,6 +22,9 @@ class Operation:
         # The evaluator's older BatchNormalization uses the batch's own statistics, unlike the specification.
         self.node, self.opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
         self._evaluator: ReferenceEvaluator | None = None
+        # Reading a protobuf's fields takes as long as running a small node.
+        self.inputs, self.outputs = list(node.input), [name for name in node.output if name]
+        self.description, self._pools = described(node), node.op_type == "MaxPool"
 
     def output_shapes(self, arguments: Sequence[Tensor | None]) -> list[tuple[int, ...]]:
         """Checks the node against its specification, and tells what running it would cost."""
@@ -52,14 +55,14 @@ class Operation:
     def run(self, arguments: Sequence[Tensor | None]) -> list[Tensor]:
         """One result for each output that has a name."""
         node = self.node
-        if node.op_type == "MaxPool":
+        if self._pools:
             node, arguments = _padded_apart(node, *arguments)
         try:
             if self._evaluator is None:  # for a bare node, it would assume the newest opset
                 self._evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self.opset})
             with np.errstate(all="ignore"):
-                feeds = dict(zip(self.node.input, arguments, strict=True))
-                results = self._evaluator.run([name for name in self.node.output if name], feeds)
+                feeds = dict(zip(self.inputs, arguments, strict=True))
+                results = self._evaluator.run(self.outputs, feeds)
         except Exception as error:
             raise CodegenError(f"ONNX's evaluator cannot run it: {quoted(str(error))}") from None
         return [widened(np.asarray(result)) for result in results]

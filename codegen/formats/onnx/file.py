@@ -93,8 +93,10 @@ class File:
 
 def widened(values: Tensor) -> Tensor:
     """All maths is done in float64, so that the example carries no rounding of its own."""
+    if values.dtype.kind != "f" or values.dtype == np.float64:
+        return values
     with np.errstate(invalid="ignore"):
-        return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+        return values.astype(np.float64)
 
 
 def described(node: NodeProto) -> str:

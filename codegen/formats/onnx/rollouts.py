@@ -4,7 +4,6 @@ import numpy as np
 
 from codegen.errors import CodegenError, at
 from codegen.formats.onnx.evaluator import Operation
-from codegen.formats.onnx.file import described
 from codegen.formats.onnx.trace import Trace
 from codegen.formats.tracing.ports import Ports
 from codegen.formats.tracing.tape import Tensor, is_traced
@@ -51,9 +50,9 @@ class Rollouts:
 
     def _step(self, values: dict[str, Tensor]) -> None:
         for operation in self._operations:
-            with at(described(node := operation.node)):
-                results = operation.run([values.get(name) for name in node.input])
-                for name, result in zip(filter(None, node.output), results, strict=True):
+            with at(operation.description):
+                results = operation.run([values.get(name) for name in operation.inputs])
+                for name, result in zip(operation.outputs, results, strict=True):
                     if result.size != self._trace.value(name).size:
                         raise CodegenError("ONNX's evaluator gives it another size than its specification")
                     values[name] = result
