@@ -30,7 +30,7 @@ _SMALLEST_CODE = 100  # a byte price at which nothing is unrolled, as in plain C
 # a small network without tables would wait longer than in plain loops.
 _SERIAL_FLASH_SHARE, _SERIAL_FLASH_ROOM = 1.25, 480
 _SERIAL_LEAST_WEIGHTS = 200  # with fewer, no code of ours is that small
-_SERIAL_MOST_PRICE = 1  # past it, little flash is saved for many cycles
+_SERIAL_MOST_PRICE = 1.8  # past it, little flash is saved for many cycles
 _SERIAL_LEAST_PRICES = {32: 0.2, 16: 0.2, 8: 0.4}  # by the weights' bits: at 8, code is much of the wait
 # Narrow layers first try to do without normalising. That is kept only where much of the tolerance is left.
 _LEAN_SLACK, _LEAN_SHARE = 80, 0.5

@@ -59,7 +59,7 @@ TUNINGS = (
     Tuning(0.25, 4),
     Tuning(0.25, 5),
     Tuning(0.6, 5),
-    Tuning(1, 5),
+    Tuning(1.8, 5),
     Tuning(100, 5),
 )
 
