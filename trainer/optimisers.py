@@ -90,6 +90,7 @@ class WhitenedAdam(Adam):
         self.whitening = Whitening(self.network)
 
     def _change(self, gradient: Array) -> Array:
-        self.whitening.apply(super()._change(gradient))
+        super()._change(gradient)
+        self.whitening.apply()
         self.network.tie_gradient()  # a batch of inputs is not quite its own mirror image
         return gradient

@@ -73,10 +73,9 @@ def test_the_gradient_through_the_flight_matches_finite_differences(chosen, monk
         return learner.roll_out(np.random.default_rng(2)).loss
 
     loss(0)
-    gradient, first = actor.gradient.copy(), 0
-    for trainable in actor.trainables:
-        for name, array in trainable.parameters.items():
-            part, first = slice(first, first + array.size), first + array.size
+    gradient = actor.gradient.copy()
+    for trainable, places in actor.matrices(np.arange(len(gradient))).items():
+        for name, part in trainable.named(places).items():
             if name != "initial_hidden_state":
                 way, size = np.zeros_like(gradient), np.linalg.norm(gradient[part])
                 way[part] = 0.003 * gradient[part] / size

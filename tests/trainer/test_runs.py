@@ -14,6 +14,7 @@ from codegen.flight.aircraft_files import aircraft_toml, load_aircraft
 from tests.support.policies import ROOT, raptor
 from tests.support.tasks import Brief, Fragile, Recall
 from trainer.environments import Quadrotor
+from trainer.models import new_learner
 from trainer.runs import training
 from trainer.runs.migrations import migrated
 from trainer.settings import read_settings
@@ -180,21 +181,24 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, e
     )
 
 
-@pytest.mark.parametrize("name", ["pendulum", "sac", "gymnasium", "quadrotor", "distilled"])
-def test_runs_that_version_1_stored_still_resume(tmp_path, name):
-    shutil.copytree(ROOT / "tests" / "trainer" / "runs_1" / name, tmp_path, dirs_exist_ok=True)
-    ended = trainer.train(RUNS[name][0], tmp_path, resume=True)
+@pytest.mark.parametrize(
+    "stored", sorted(ROOT.glob("tests/trainer/runs_*/*")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_runs_that_earlier_versions_stored_still_resume(tmp_path, stored):
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    environment = RUNS[stored.name][0]
+    ended = trainer.train(environment, tmp_path, resume=True)
     wanted = codegen.load(tmp_path / "finished.h5")
     assert [row["steps"] for row in ended.metrics][-1] == 640
     np.testing.assert_allclose(
         ended.policy.run(wanted.example.observations), wanted.example.actions, atol=1e-3
     )
-    assert trainer.train(RUNS[name][0], tmp_path, resume=True).policy.sha256 == ended.policy.sha256
+    assert trainer.train(environment, tmp_path, resume=True).policy.sha256 == ended.policy.sha256
 
 
 def test_the_migration_names_each_row_of_a_version_1_quadrotor():
     stored = dict(np.load(ROOT / "tests" / "trainer" / "runs_1" / "quadrotor" / "state.npz"))
-    arrays = migrated(stored, 1, Quadrotor(trainer.Settings(environments=8, delay=0.015)))
+    arrays = migrated(stored, 1, new_learner(Quadrotor(trainer.Settings(environments=8, delay=0.015))))
     state = {path.rpartition("state.")[2]: rows for path, rows in arrays.items()}
     np.testing.assert_allclose((state["quaternion"] ** 2).sum(0), 1, atol=1e-5)
     np.testing.assert_allclose((state["rotation"] ** 2).sum(0), 3, atol=1e-4)

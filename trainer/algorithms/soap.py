@@ -40,16 +40,9 @@ class SOAP(Adam):
         self, network: Network, betas: tuple[float, float], weight_decay: float, gradient_norm: float
     ) -> None:
         super().__init__(network, betas=betas, weight_decay=weight_decay, gradient_norm=gradient_norm)
-        self._layers: list[Array] = []  # each as one matrix of its weights' and biases' indices
-        first = 0
-        for trainable in network.trainables:
-            blocks = []
-            for name, array in trainable.parameters.items():
-                if name != "initial_hidden_state":  # which has no gradient
-                    blocks.append(first + np.arange(array.size).reshape(array.shape))
-                first += array.size
-            if blocks:
-                self._layers.append(np.hstack(blocks))
+        indices = network.matrices(np.arange(len(network.parameters))).values()
+        # Each layer as one matrix of indices. A GRU's third, its initial state, has no gradient.
+        self._layers = [np.hstack(matrices[:2]) for matrices in indices if matrices]
         self.rows, self.columns = ([_Basis(layer.shape[side]) for layer in self._layers] for side in (0, 1))
 
     def _change(self, gradient: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from os import PathLike
 
 import numpy as np
@@ -23,36 +24,26 @@ _TRAINABLES: dict[type, type[TrainableLayer]] = {
     GRU: TrainableGRU,
     Standardize: TrainableStandardize,
 }
+_SHAPES_KEPT = 4
+
+type Taped = list[tuple[TrainableLayer, Tape]]
 
 
-class _Pass:
-    """The layers, each with a tape that fits the last input."""
-
-    def __init__(
-        self, trainables: list[TrainableLayer], device: Device, dtype: type, recurrent: bool
-    ) -> None:
-        self.taped = [(trainable, Tape(device, dtype)) for trainable in trainables]
-        self._recurrent, self._shape = recurrent, tuple[int, ...]()
-
-    def run(self, x: Array) -> Array:
-        if x.shape != self._shape:
-            self._fit(x.shape)
-        for trainable, tape in self.taped:
-            tape.x = x = x.reshape(tape.input_shape)
-            tape.y = x = trainable.forward(x, tape)
-        return x
-
-    def _fit(self, shape: tuple[int, ...]) -> None:
-        """Each agent's slice gets an axis, which matrix products pass over."""
-        inputs = self.taped[0][0].agents * self.taped[0][0].layer.input_size
-        if len(shape) not in (2, 3) or shape[-2] != inputs:
-            raise CodegenError(f"the input is {list(shape)}, not [steps, {inputs}, batch]")
-        steps = math.prod(shape[:-2])
-        time = [steps] if steps > 1 or self._recurrent else []
-        for trainable, tape in self.taped:
-            agents = [trainable.agents] if trainable.agents > 1 else []
-            tape.fit((*time, *agents, trainable.layer.input_size, shape[-1]))
-        self._shape = shape
+def _taped(trainables: list[TrainableLayer], device: Device, dtype: type, shape: tuple[int, ...]) -> Taped:
+    """Each agent's slice gets an axis, which matrix products pass over."""
+    inputs = trainables[0].agents * trainables[0].layer.input_size
+    if len(shape) not in (2, 3) or shape[-2] != inputs:
+        raise CodegenError(f"the input is {list(shape)}, not [steps, {inputs}, batch]")
+    steps = math.prod(shape[:-2])
+    time = [steps] if steps > 1 or any(trainable.memory_size for trainable in trainables) else []
+    taped: Taped = []
+    for trainable in reversed(trainables):
+        agents, layer = [trainable.agents] if trainable.agents > 1 else [], trainable.layer
+        tape = Tape(device, dtype, (*time, *agents, layer.input_size, shape[-1]))
+        feeds = bool(taped) and taped[0][0].agents == trainable.agents
+        tape.y = taped[0][1].x if feeds else tape["y", layer.output_size]
+        taped.insert(0, (trainable, tape))
+    return taped
 
 
 class Network:
@@ -73,24 +64,18 @@ class Network:
         self.trainables = [_trainable(leaf, agents, device, dtype) for leaf, agents in in_series(layers)]
         self._mirrors: list[tuple[Array, Array]] = []
 
-        arrays = [
-            getattr(trainable.layer, name) for trainable in self.trainables for name in trainable.learned
-        ]
+        initial = [matrix for trainable in self.trainables for matrix in trainable.initial_matrices()]
         stored = [n.log_std for n in walk(layers) if isinstance(n, MLP) and n.log_std is not None]
         size = self.trainables[-1].layer.output_size
         log_std = np.full(size, np.log(std)) if std else stored[-1] if stored else np.zeros(0)
-        self.parameters = device.put(np.concatenate([a.ravel() for a in (*arrays, log_std)]), dtype)
+        self._shapes = [matrix.shape for matrix in initial]
+        self.parameters = device.put(np.concatenate([a.ravel() for a in (*initial, log_std)]), dtype)
         self.gradient, self._latest = np.zeros_like(self.parameters), np.zeros_like(self.parameters)
-        first = 0
-        for trainable in self.trainables:
-            for name in trainable.learned:
-                array = getattr(trainable.layer, name)
-                for views, flat in (
-                    (trainable.parameters, self.parameters),
-                    (trainable.gradients, self._latest),
-                ):
-                    views[name] = flat[first : first + array.size].reshape(len(array), -1)
-                first += array.size
+        for trainable, matrices in self.matrices(self.parameters).items():
+            trainable.matrices = matrices
+        for trainable, matrices in self.matrices(self._latest).items():
+            trainable.gradients = matrices
+        first = len(self.parameters) - len(log_std)
         self.log_std, self.log_std_gradient = self.parameters[first:], self.gradient[first:]
 
         ends = np.cumsum([trainable.memory_size for trainable in self.trainables]).tolist()
@@ -98,18 +83,24 @@ class Network:
             slice(end - s.memory_size, end) for s, end in zip(self.trainables, ends, strict=True)
         ]
         self.recurrent = ends[-1] > 0
-        self._kept, self._passing = (_Pass(self.trainables, device, dtype, self.recurrent) for _ in range(2))
-        self.taped = self._kept.taped
+        tapes = partial(_taped, self.trainables, device, dtype)
+        self._kept, self._passing = (lru_cache(_SHAPES_KEPT)(tapes) for _ in range(2))
+        self.taped: Taped = []  # of the last `forward`
         self._first_learned = next((i for i, trainable in enumerate(self.trainables) if trainable.learned), 0)
+
+    def matrices(self, flat: Array) -> dict[TrainableLayer, list[Array]]:
+        """Each layer's views of a vector that is laid out like `parameters`."""
+        views, first = [], 0
+        for rows, columns in self._shapes:
+            views.append(flat[first : (first := first + rows * columns)].reshape(rows, columns))
+        return {trainable: [views.pop(0) for _ in trainable.learned] for trainable in self.trainables}
 
     def memory(self, batch: int) -> Array:
         """The recurrent state at the start of an episode: [values, batch]."""
         memory = self.device.zeros(self._memory_rows[-1].stop, batch, dtype=self.parameters.dtype)
         for trainable, rows in zip(self.trainables, self._memory_rows, strict=True):
             if trainable.memory_size:
-                memory[rows].reshape(trainable.agents, -1, batch)[:] = trainable.parameters[
-                    "initial_hidden_state"
-                ]
+                memory[rows].reshape(trainable.agents, -1, batch)[:] = trainable.matrices[-1]
         return memory
 
     def evaluate(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
@@ -117,17 +108,18 @@ class Network:
 
         Where `resets` [steps, batch] is true, the memory is reset before that step.
         """
-        return self._run(self._passing, x, memory, resets)
+        return self._run(self._passing(x.shape), x, memory, resets)
 
     step = evaluate
 
     def forward(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
-        """Like `evaluate`, but it leaves `memory` as it was. Do not change `x` before `backward`."""
-        return self._run(self._kept, x, memory if memory is None else memory.copy(), resets)
+        """Like `evaluate`, but it leaves `memory` as it was."""
+        self.taped = self._kept(x.shape)
+        return self._run(self.taped, x, memory if memory is None else memory.copy(), resets)
 
     def backward(self, dy: Array, *, to_input: bool = False, to_parameters: bool = True) -> Array | None:
         """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
-        shape, dy = dy.shape, dy.astype(self.parameters.dtype, order="C")
+        shape, dy = dy.shape, dy.astype(self.parameters.dtype, copy=False)
         taped = self.taped[0 if to_input else self._first_learned :]
         for trainable, tape in reversed(taped):
             goes_on = to_input or trainable is not taped[0][0]
@@ -139,7 +131,7 @@ class Network:
     def add_layer_gradients(self) -> None:
         self.gradient += self._latest
 
-    def _run(self, through: _Pass, x: Array, memory: Array | None, resets: Array | None) -> Array:
+    def _run(self, taped: Taped, x: Array, memory: Array | None, resets: Array | None) -> Array:
         shape = x.shape
         if self.recurrent:
             begins = self.device.zeros(math.prod(shape[:-2]), shape[-1], dtype=bool)
@@ -147,9 +139,12 @@ class Network:
                 begins[:] = resets
             if memory is None:
                 memory, begins[0] = self.memory(shape[-1]), True
-            for (_, tape), rows in zip(through.taped, self._memory_rows, strict=True):
+            for (_, tape), rows in zip(taped, self._memory_rows, strict=True):
                 tape.memory, tape.resets = memory[rows], begins
-        return through.run(x).reshape(*shape[:-2], -1, shape[-1]).copy()
+        for trainable, tape in taped:
+            trainable.forward(x if x is tape.x else x.reshape(tape.x.shape), tape)
+            x = tape.y
+        return x.reshape(*shape[:-2], -1, shape[-1]).copy()
 
     def track(self, x: Array) -> None:
         """Adds inputs to the running statistics of the first layer, if that standardizes."""
@@ -172,12 +167,11 @@ class Network:
         Adam moves all of a unit's weights by about the same step. After a ReLU their effects add up, and in
         a wide layer they would push units to where they never fire again.
         """
-        shares = [
-            np.full(array.size, min(inputs / array.shape[1], 1) if index > self._first_learned else 1)
-            for index, trainable in enumerate(self.trainables)
-            for array in trainable.parameters.values()
-        ]
-        return self.device.put(np.concatenate([*shares, np.ones(len(self.log_std))]))
+        shares = np.ones_like(self.parameters)
+        for trainable, matrices in list(self.matrices(shares).items())[self._first_learned + 1 :]:
+            for view in trainable.named(matrices).values():
+                view[...] = min(inputs / view.shape[1], 1)
+        return shares
 
     def tie(self, mirrors: Sequence[tuple[Mirror, Mirror]]) -> None:
         """Makes a mirrored input give the mirrored output, for up to two (input, output) pairs.
@@ -190,7 +184,7 @@ class Network:
             for index, trainable in enumerate(self.trainables):
                 if trainable.learned:
                     after = output if index == last else Mirror.swapping(trainable.layer.output_size, number)
-                    parts += trainable.mirrors(before, after).values()
+                    parts += trainable.mirrors(before, after)
                     before = after
             if len(self.log_std):
                 parts.append(output.unsigned())
@@ -205,7 +199,8 @@ class Network:
         """Averages the gradient with those that the mirrored samples would give."""
         for order, signs in self._mirrors:
             self.gradient += signs * self.gradient.take(order)
-            self.gradient *= 0.5
+        if self._mirrors:
+            self.gradient *= 0.5 ** len(self._mirrors)
 
     def copy(self) -> Network:
         twin = Network(self.frozen(), device=self.device, dtype=self.parameters.dtype.type, std=self._any_std)

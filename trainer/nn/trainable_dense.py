@@ -1,38 +1,48 @@
 import numpy as np
 
 from codegen.model import Activation, Dense
-from trainer.arrays import Array
+from trainer.arrays import Array, Device
 from trainer.mirrors import Mirror
 from trainer.nn.slopes import SLOPES
-from trainer.nn.trainable import Tape, TrainableLayer
+from trainer.nn.trainable import Tape, TrainableLayer, differentiate, matrix_mirror
 
 
 class TrainableDense(TrainableLayer):
     layer: Dense
-    learned = ("weights", "biases")
+    learned = (("weights", "biases"),)
 
-    def forward(self, x: Array, tape: Tape) -> Array:
-        weights, activation = self.parameters["weights"], self.layer.activation
-        sums = y = np.matmul(weights, x, out=tape["sums", len(weights)])
-        sums += self.parameters["biases"]
-        if activation is Activation.RELU:
-            np.maximum(sums, tape["zeros", len(weights)], out=sums)  # three times as fast as with a scalar
-        elif activation is not Activation.IDENTITY:
-            y = activation(sums, self.layer.alpha)
-        return y
+    def __init__(self, layer: Dense, agents: int, device: Device, dtype: type) -> None:
+        super().__init__(layer, agents, device, dtype)
+        self._is_linear = layer.activation is Activation.IDENTITY
+        self._rectifies = layer.activation is Activation.RELU
+        self._size = layer.output_size
+
+    def forward(self, x: Array, tape: Tape) -> None:
+        if x is not tape.x:
+            tape.x[...] = x
+        y = tape.y
+        sums = y if self._is_linear or self._rectifies else tape["sums", self._size]
+        _multiply(self.matrices[0], tape.inputs, sums)
+        if self._rectifies:
+            np.maximum(y, tape["zeros", self._size], out=y)  # four times as fast as with a scalar
+        elif not self._is_linear:
+            y[...] = self.layer.activation(sums, self.layer.alpha)
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
-        weights, activation = self.parameters["weights"], self.layer.activation
-        outputs, inputs = weights.shape
-        if activation is not Activation.IDENTITY:
-            dy *= SLOPES[activation](tape["sums", outputs], tape.y, self.layer.alpha)
+        if not self._is_linear:
+            slopes = SLOPES[self.layer.activation](tape["sums", self._size], tape.y, self.layer.alpha)
+            dy = np.multiply(dy, slopes, out=tape["d_sums", self._size])
         if to_parameters:
-            self.differentiate("weights", "biases", dy, tape.x, tape)
+            differentiate(self.gradients[0], dy, tape.inputs)
         if not to_input:
             return dy
-        product = np.dot if dy.ndim == 2 else np.matmul  # matmul is slow at sums of one term
-        result: Array = product(weights.T, dy, out=tape["dx", inputs])
-        return result
+        matrix = self.matrices[0]  # whole, since a part of it would be copied
+        return _multiply(matrix.T, dy, tape["d_inputs", matrix.shape[1]])[..., :-1, :]
 
-    def mirrors(self, before: Mirror, after: Mirror) -> dict[str, Mirror]:
-        return {"weights": after.outer(before), "biases": after}
+    def mirrors(self, before: Mirror, after: Mirror) -> list[Mirror]:
+        return [matrix_mirror(after, before)]
+
+
+def _multiply(matrix: Array, x: Array, out: Array) -> Array:
+    result: Array = matrix.dot(x, out) if x.ndim == 2 else np.matmul(matrix, x, out=out)
+    return result

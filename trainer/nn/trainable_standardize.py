@@ -17,10 +17,9 @@ class TrainableStandardize(TrainableLayer):
         )
         self.count, self.moments = 0, device.zeros(2, layer.input_size, dtype=np.float64)
 
-    def forward(self, x: Array, tape: Tape) -> Array:
-        y: Array = np.subtract(x, self.mean, out=tape["y", len(self.mean)])
-        y *= self.precision
-        return y
+    def forward(self, x: Array, tape: Tape) -> None:
+        np.subtract(x, self.mean, out=tape.y)
+        tape.y *= self.precision
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
         return dy * self.precision if to_input else dy

@@ -1,7 +1,7 @@
 """A network in a closed loop: each step's input depends on the last output, so both passes go step by step.
 
-NumPy's cost is in its calls. Each layer is one matrix product a step, with its bias as a last column, and
-whatever does not depend on the order of the steps is done for all of them at once.
+NumPy's cost is in its calls. Each layer is one matrix product a step, and whatever does not depend on the
+order of the steps is done for all of them at once.
 """
 
 import math
@@ -41,9 +41,7 @@ class _Dense(_Layer):
     ) -> None:
         super().__init__(device, dtype, steps, batch, trainable.layer.input_size, trainable.layer.output_size)
         self.trainable, self._zeros = trainable, np.zeros_like(self.sums[0])
-
-    def begin(self) -> None:
-        self.matrix = np.hstack([self.trainable.parameters["weights"], self.trainable.parameters["biases"]])
+        (self.matrix,) = trainable.matrices
 
     def forward(self, step: int) -> None:
         layer, sums = self.trainable.layer, np.dot(self.matrix, self.inputs[step], out=self.sums[step])
@@ -64,8 +62,7 @@ class _Dense(_Layer):
         return result
 
     def finish(self) -> None:
-        gradient, gradients = self.matrix_gradient(), self.trainable.gradients
-        gradients["weights"][:], gradients["biases"][:] = gradient[:, :-1], gradient[:, -1:]
+        self.trainable.gradients[0][:] = self.matrix_gradient()
 
 
 class _GRU(_Layer):
@@ -126,9 +123,12 @@ class _GRU(_Layer):
         return d_inputs[:-size]
 
     def finish(self) -> None:
-        gradient = self.matrix_gradient() * self._halves
+        gradient, views = (
+            self.matrix_gradient() * self._halves,
+            self.trainable.named(self.trainable.gradients),
+        )
         for name, place in self._places.items():
-            self.trainable.gradients[name][:] = gradient[place]
+            views[name][:] = gradient[place]
 
 
 class Unrolled:
@@ -151,9 +151,8 @@ class Unrolled:
             layer.outputs = outputs
 
     def begin(self, memory: Array) -> None:
-        for layer in self._layers:
-            layer.begin()
         for layer in self._recurrent:
+            layer.begin()
             layer.memories[0], memory = np.split(memory, [layer.trainable.memory_size])
 
     def forward(self, step: int, x: Array) -> Array:

@@ -141,7 +141,7 @@ class RunFolder:
 
     def restore(self, learner: Learner) -> Metrics:
         with at(self.state):
-            arrays = migrated(self._arrays, self._about["version"], learner.environment)
+            arrays = migrated(self._arrays, self._about["version"], learner)
             restore(learner, arrays, learner.environment.device)
         self._arrays, self._about["version"] = {}, STATE_VERSION
         return list(self._about["metrics"])

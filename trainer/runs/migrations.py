@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from trainer.algorithms.learner import Learner
 from trainer.arrays import Array
-from trainer.environments import Environment, Quadrotor
+from trainer.environments import Quadrotor
+from trainer.nn import Network
+from trainer.optimisers import Adam
+from trainer.runs.snapshots import places
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 
 # Version 1 kept a quadrotor's state as the rows of one array. None is a length that the settings give.
 _QUADROTOR_ROWS_1 = {
@@ -31,12 +35,28 @@ def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
     return {"actor_rate": 1.0, "whitening": False} | _SETTINGS_1[settings["algorithm"]] | settings
 
 
-def migrated(arrays: dict[str, Array], version: int, environment: Environment) -> dict[str, Array]:
-    if version > 1:
-        return arrays
-    arrays = {path.replace(".stages.", ".trainables."): array for path, array in arrays.items()}
-    named = _named_rows(arrays, environment) if isinstance(environment, Quadrotor) else {}
-    return arrays | named | {"replay.growing": np.zeros((0, environment.count), bool)}
+def migrated(arrays: dict[str, Array], version: int, learner: Learner) -> dict[str, Array]:
+    if version < 2:
+        environment = learner.environment
+        arrays = {path.replace(".stages.", ".trainables."): array for path, array in arrays.items()}
+        named = _named_rows(arrays, environment) if isinstance(environment, Quadrotor) else {}
+        arrays |= named | {"replay.growing": np.zeros((0, environment.count), bool)}
+    if version < 3:
+        for path, owner, name in places(learner):
+            network = owner.network if isinstance(owner, Adam) else owner
+            is_flat = isinstance(network, Network) and name in ("parameters", "sums", "squares")
+            if is_flat and np.shape(arrays.get(path, ())) == network.parameters.shape:
+                arrays = arrays | {path: _with_biases_as_columns(arrays[path], network)}
+    return arrays
+
+
+def _with_biases_as_columns(flat: Array, network: Network) -> Array:
+    """Before version 3, biases followed their weights."""
+    result, first = flat.copy(), 0
+    for trainable, matrices in network.matrices(result).items():
+        for view in trainable.named(matrices).values():
+            view[...] = flat[first : (first := first + view.size)].reshape(view.shape)
+    return result
 
 
 def _named_rows(arrays: dict[str, Array], quadrotor: Quadrotor) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from trainer.arrays import Array, Device, on_host
 
 
 def snapshot(root: object) -> dict[str, Array]:
-    values = {path: getattr(owner, name) for path, owner, name in _places(root, "") if name}
+    values = {path: getattr(owner, name) for path, owner, name in places(root) if name}
     return {path: np.asarray(v) if isinstance(v, int | float) else on_host(v) for path, v in values.items()}
 
 
@@ -19,7 +19,7 @@ def restore(root: object, arrays: Mapping[str, Array], device: Device) -> None:
     """Arrays are filled in place, for others hold views of them. An owner with a `restored` method
     may get arrays of a new size instead, and is then told. One that `grows` keeps its own value of what an
     earlier release did not store."""
-    for path, owner, name in _places(root, ""):
+    for path, owner, name in places(root):
         if not name:
             owner.restored()
             continue
@@ -38,18 +38,18 @@ def restore(root: object, arrays: Mapping[str, Array], device: Device) -> None:
             raise CodegenError(f"its {path} has shape {list(stored.shape)}, which these settings do not give")
 
 
-def _places(node: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
+def places(node: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
     """Each number or array, as its path, its owner and its name. An empty name ends an owner to be told."""
     if isinstance(node, list):
         for index, item in enumerate(node):
-            yield from _places(item, f"{prefix}{index}.")
+            yield from places(item, f"{prefix}{index}.")
         return
     for path in node.saved:
         *parents, name = path.split(".")
         owner = reduce(getattr, parents, node)
         value = getattr(owner, name)
         if isinstance(value, list) or hasattr(value, "saved"):
-            yield from _places(value, f"{prefix}{path}.")
+            yield from places(value, f"{prefix}{path}.")
         else:
             yield prefix + path, owner, name
     if hasattr(node, "restored"):
