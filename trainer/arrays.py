@@ -33,6 +33,14 @@ class Device:
         result: Array = self.xp.zeros(shape, dtype)
         return result
 
+    def copy_columns(self, target: Array, source: Array, which: Array) -> None:
+        """Usually few are chosen. Finding them is quick on the CPU, but a GPU would have to be waited for."""
+        if self.xp is np:
+            columns = which.nonzero()[0]
+            target[:, columns] = source[:, columns]
+        else:
+            np.copyto(target, source, where=which)
+
     def generator(self, *key: int) -> np.random.Generator:
         """Seeded by a count, so that a run can be resumed without storing any generator."""
         result: np.random.Generator = self.xp.random.default_rng(np.random.SeedSequence(key))

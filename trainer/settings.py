@@ -58,6 +58,10 @@ class Settings:
 
     rollout_steps: int = _setting("ppo", 128, "steps of each environment between updates", 1, 2**16)
     epochs: int = _setting("ppo", 6, "passes over each rollout", 1, 1000)
+    critic_epochs: int = _setting(
+        "ppo", 0, "the critic's passes before the actor's; 0 is beside them", 0, 1000
+    )
+    least_squares: bool = _setting("ppo", False, "first solve for the critic's last layer")
     gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
     clip: float = _setting("ppo", 0.2, "of the probability ratio")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")

@@ -101,7 +101,7 @@ def test_ppo_descends_the_clipped_loss_with_its_entropy_bonus(network):
         return -np.minimum(ratios * advantages, ratios.clip(0.8, 1.2) * advantages).mean() - 0.3 * np.log(std)
 
     data.actor_memory = data.actor_memory.astype(float)
-    (batch,) = ppo._minibatches(data, advantages)
+    (batch,) = ppo._actor_minibatches(advantages)
     ppo._improve_actor(batch)
     wanted = [(loss(change) - loss(-change)) / 2e-6 for change in 1e-6 * np.eye(len(start))]
     np.testing.assert_allclose(actor.gradient, wanted, atol=1e-5)

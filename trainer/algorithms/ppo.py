@@ -1,16 +1,19 @@
 """Proximal policy optimisation: a rollout, its advantages, then minibatch updates."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from codegen.model import Layer
 from codegen.model.arrays import clamped
 from trainer.algorithms.learner import Learner
+from trainer.algorithms.least_squares import refit_last_layer
 from trainer.algorithms.networks import new_actor, new_critic
 from trainer.algorithms.runner import Dataset, Runner, log_probabilities, log_std_column
-from trainer.arrays import CPU, Array, on_host
+from trainer.arrays import CPU, Array
 from trainer.environments import Environment
 from trainer.nn import Network
 
@@ -19,18 +22,11 @@ _PERSISTENT_SHARE = 0.1  # of a run
 
 
 class Minibatch(NamedTuple):
-    """Parts of a rollout, as [features, samples]. For recurrent networks the steps come first."""
+    """Part of a rollout, as [features, samples]. For recurrent networks the steps come first."""
 
-    observations: Array
-    privileged: Array
-    actions: Array
-    log_probabilities: Array
-    advantages: Array
-    targets: Array
-    d_roughness: Array
+    arrays: list[Array]
+    memory: Array | None = None
     resets: Array | None = None
-    actor_memory: Array | None = None
-    critic_memory: Array | None = None
 
 
 class PPO(Learner):
@@ -66,27 +62,31 @@ class PPO(Learner):
         scale = (1 - settings.discount) / self.usual_reward(data.rewards)
         if self.reward_batches == 1:
             self._centre([self.critic], scale * data.rewards, ~data.terminated)
+        if settings.least_squares:
+            refit_last_layer(self.critic, data, settings.discount, scale)
         runner.estimate(settings.discount, settings.gae_lambda, scale)
-        unexplained = data.advantages.var()
-        advantages = (data.advantages - data.advantages.mean()) / (np.sqrt(unexplained) + 1e-8)
+        explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
 
-        batches, ratios = self._minibatches(data, advantages), np.ones_like(advantages)
-        rng = CPU.generator(settings.seed, 5, runner.rollouts)
-        for _ in range(settings.epochs):
-            for index in rng.permutation(len(batches)):
-                if runner.rollouts > settings.critic_warmup:
-                    ratios = self._improve_actor(batches[index])
-                self._improve_critic(batches[index])
+        batches = self._minibatches([data.privileged[:-1], data.targets[:, None]], data.critic_memory)
+        for batch in self._shuffled(batches, settings.critic_epochs or settings.epochs):
+            self._improve_critic(batch)
+        if settings.critic_epochs:
+            runner.estimate(settings.discount, settings.gae_lambda, scale)
+        ratios = np.ones_like(data.rewards[0])
+        if runner.rollouts > settings.critic_warmup:
+            advantages = _centred(data.advantages) / (np.sqrt(_variance(data.advantages)) + 1e-8)
+            for batch in self._shuffled(self._actor_minibatches(advantages), settings.epochs):
+                ratios = self._improve_actor(batch)
         self._track(data)  # only now, because it changes the probabilities of the actions taken
 
         metrics = {
-            "reward": data.rewards.mean(),
-            "std": np.exp(self.actor.log_std.mean()),
-            "kl": (ratios - 1 - np.log(ratios + 1e-30)).mean(),
-            "clipped": (np.abs(ratios - 1) > settings.clip).mean(),
-            "explained_variance": 1 - unexplained / (data.targets.var() + 1e-30),
+            "reward": _mean(data.rewards),
+            "std": np.exp(_mean(self.actor.log_std)),
+            "kl": _mean(ratios - 1 - np.log(ratios + 1e-30)),
+            "clipped": _mean(np.abs(ratios - 1) > settings.clip),
+            "explained_variance": explained,
         }
-        return {name: float(on_host(value)) for name, value in metrics.items()}
+        return {name: float(value) for name, value in metrics.items()}
 
     def _collect(self) -> Dataset:
         # Some rewards show only to a push that is held. That blurs the gradient, so it soon fades.
@@ -101,63 +101,82 @@ class PPO(Learner):
         if self.environment.privileged_scaling is None:
             self.critic.track(data.privileged[:-1])
 
-    def _minibatches(self, data: Dataset, advantages: Array) -> list[Minibatch]:
+    def _minibatches(self, arrays: list[Array], memory: Array) -> list[Minibatch]:
         """Recurrent networks get whole sequences.
 
         Others get steps that lie far apart, from many environments, side by side as one wide step.
         """
-        steps, count = advantages.shape
-        parts, recurrent = (
-            math.ceil(steps * count / self.settings.batch),
-            self.actor.recurrent or self.critic.recurrent,
-        )
+        steps, _, count = arrays[0].shape
+        parts = math.ceil(steps * count / self.settings.batch)
+        recurrent = self.actor.recurrent or self.critic.recurrent
         strides = 1 if recurrent else min(parts, steps)
         width = math.ceil(count / math.ceil(parts / strides))
         spans = [slice(left, left + width) for left in range(0, count, width)]
-        arrays = [data.observations[:-1], data.privileged[:-1], data.actions]
-        arrays += [each[:, None] for each in (data.log_probabilities, advantages, data.targets)]
-        arrays.append(_d_roughness(data) if self.settings.smoothness else data.means[:, :1])
         if recurrent:
-            arrays += [data.resets[:-1], data.actor_memory, data.critic_memory]
-            return [Minibatch(*(array[..., span] for array in arrays)) for span in spans]
-        return [
-            Minibatch(*(_as_one_step(array[first::strides, :, span]) for array in arrays))
+            resets = self.runner.dataset.resets[:-1]
+            return [
+                Minibatch([a[..., span] for a in arrays], memory[:, span], resets[:, span]) for span in spans
+            ]
+        joined = np.concatenate(arrays, 1).swapaxes(0, 1)
+        rows = [slice(*ends) for ends in pairwise(accumulate((a.shape[1] for a in arrays), initial=0))]
+        wide = (
+            joined[:, first::strides, span].reshape(len(joined), -1)
             for first in range(strides)
             for span in spans
-        ]
+        )
+        return [Minibatch([each[part] for part in rows]) for each in wide]
+
+    def _actor_minibatches(self, advantages: Array) -> list[Minibatch]:
+        data = self.runner.dataset
+        arrays = [data.observations[:-1], data.actions, data.log_probabilities[:, None], advantages[:, None]]
+        if self.settings.smoothness:
+            arrays.append(self.settings.smoothness * _d_roughness(data))
+        return self._minibatches(arrays, data.actor_memory)
+
+    def _shuffled(self, batches: list[Minibatch], epochs: int) -> Iterator[Minibatch]:
+        rng = CPU.generator(self.settings.seed, 5, self.runner.rollouts)
+        return (batches[index] for _ in range(epochs) for index in rng.permutation(len(batches)).tolist())
 
     def _improve_actor(self, batch: Minibatch) -> Array:
         settings, actor, log_std = self.settings, self.actor, log_std_column(self.actor)
-        precision, advantages = np.exp(-log_std), batch.advantages
-        means = actor.forward(batch.observations, batch.actor_memory, batch.resets)
-        noise = (batch.actions - means) * precision
-        ratios: Array = np.exp(log_probabilities(noise, log_std) - batch.log_probabilities)
+        observations, actions, before, advantages, *d_roughness = batch.arrays
+        means, precision = actor.forward(observations, batch.memory, batch.resets), np.exp(-log_std)
+        noise = (actions - means) * precision
+        ratios: Array = np.exp(log_probabilities(noise, log_std) - before)
 
         # The loss is -min(ratio A, clip(ratio) A). Past the clip, on the side that gains, it is flat.
         gains, share = ratios * advantages, 1 / ratios.size
-        unclipped = gains - advantages < settings.clip * np.abs(advantages)
-        d_log_probabilities = gains * unclipped * -share
-        weighted = noise * d_log_probabilities
-        d_log_std = (weighted * noise - d_log_probabilities).reshape(-1, len(actor.log_std), means.shape[-1])
-        actor.log_std_gradient += d_log_std.sum((0, 2)) - settings.entropy * self.environment.agents
-        d_means = weighted * precision
+        gains *= gains - advantages < settings.clip * np.abs(advantages)
+        weighted = noise * gains
+        d_log_std = (gains - weighted * noise).reshape(-1, len(actor.log_std), means.shape[-1]).sum((0, 2))
+        actor.log_std_gradient += share * d_log_std - settings.entropy * self.environment.agents
+        d_means = weighted * -precision
         if settings.saturation:  # far past a bound, no exploration comes back to teach the mean
-            d_means += (means - self._clipped(means)) * (settings.saturation * share)
-        if settings.smoothness:
-            d_means += batch.d_roughness * (settings.smoothness * share)
-        actor.backward(d_means)
+            d_means += (means - self._clipped(means)) * settings.saturation
+        actor.backward(sum(d_roughness, d_means) * share)
         self.optimisers[0].step()
         return ratios
 
     def _improve_critic(self, batch: Minibatch) -> None:
-        errors = self.critic.forward(batch.privileged, batch.critic_memory, batch.resets) - batch.targets
-        slopes = clamped(errors, -self.settings.huber, self.settings.huber)
-        self.critic.backward(slopes / slopes.size)
+        privileged, targets = batch.arrays
+        errors = self.critic.forward(privileged, batch.memory, batch.resets) - targets
+        self.critic.backward(clamped(errors, -self.settings.huber, self.settings.huber) / errors.size)
         self.optimisers[1].step()
 
 
-def _as_one_step(array: Array) -> Array:
-    return array.swapaxes(0, 1).reshape(array.shape[1], -1)
+def _mean(values: Array) -> Any:
+    """NumPy's own takes several times as long on small arrays, and so does its variance."""
+    return values.sum() / values.size
+
+
+def _centred(values: Array) -> Array:
+    result: Array = values - _mean(values)
+    return result
+
+
+def _variance(values: Array) -> Any:
+    deviations = _centred(values).ravel()
+    return deviations.dot(deviations) / values.size
 
 
 def _d_roughness(data: Dataset) -> Array:

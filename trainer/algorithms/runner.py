@@ -10,6 +10,7 @@ from trainer.episodes import Episodes
 from trainer.nn import Network
 
 _SAMPLES_AT_ONCE = 2048  # fewer would cost more in calls, and more would leave the cache
+_LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class Dataset:
@@ -63,14 +64,16 @@ class Runner:
         log_std = log_std_column(self.actor)
         data.log_probabilities[:] = log_probabilities(noise, log_std)[:, 0]
         np.multiply(noise, np.exp(log_std), out=data.actions)
-        data.actor_memory = self.actor_memory.copy()
+        data.actor_memory, data.critic_memory = self.actor_memory.copy(), self.critic_memory.copy()
 
         self._observe(0)
         for step in range(self.steps):
-            data.means[step] = self.actor.step(data.observations[step], self.actor_memory, data.resets[step])
-            data.actions[step] += data.means[step]
-            cut = self.truncate_rollouts and step == self.steps - 1
-            outcome = episodes.step(data.actions[step], cut=cut)
+            data.means[step] = means = self.actor.step(
+                data.observations[step], self.actor_memory, episodes.ended
+            )
+            actions = data.actions[step]
+            actions += means
+            outcome = episodes.step(actions, cut=self.truncate_rollouts and step == self.steps - 1)
             data.rewards[step], data.terminated[step], data.truncated[step] = outcome
             data.reached[step] = environment.observe_privileged()
             episodes.restart()
@@ -89,13 +92,14 @@ class Runner:
         data.advantages[:] = reward_scale * data.rewards + discount * following - data.values[:-1]
         carried = np.float32(discount * gae_lambda) * ~data.resets[1:]
         for step in reversed(range(self.steps - 1)):
-            data.advantages[step] += carried[step] * data.advantages[step + 1]
+            advantages = data.advantages[step]
+            advantages += carried[step] * data.advantages[step + 1]
         np.add(data.advantages, data.values[:-1], out=data.targets)
 
     def _values(self) -> Array:
         """Returns the value of what each step led to. A time limit is no failure, so it keeps its value."""
         data, critic, memory = self.dataset, self.critic, self.critic_memory
-        data.critic_memory = memory.copy()
+        memory[:] = data.critic_memory
         memories = self.environment.device.zeros(self.steps, *memory.shape)
         if critic.recurrent:
             for step in range(self.steps):
@@ -105,14 +109,13 @@ class Runner:
         else:
             span = math.ceil(_SAMPLES_AT_ONCE / self.environment.count)
             for first in range(0, self.steps + 1, span):
-                data.values[first : first + span] = critic.evaluate(data.privileged[first : first + span])[
-                    :, 0
-                ]
+                steps = slice(first, first + span)
+                data.values[steps] = critic.evaluate(data.privileged[steps])[:, 0]
         following: Array = data.values[1:] * ~data.terminated
-        steps, columns = np.nonzero(data.truncated)
-        if len(steps):
-            last, recalled = (array[steps, :, columns].T.copy() for array in (data.reached, memories))
-            following[steps, columns] = critic.step(last, recalled)[0]
+        rows, columns = np.nonzero(data.truncated)
+        if len(rows):
+            last, recalled = (array[rows, :, columns].T.copy() for array in (data.reached, memories))
+            following[rows, columns] = critic.step(last, recalled)[0]
         return following
 
 
@@ -131,6 +134,6 @@ def log_std_column(actor: Network) -> Array:
 
 def log_probabilities(noise: Array, log_std: Array) -> Array:
     """Of actions that lie `noise` standard deviations from their means, as one row."""
-    scale = log_std.sum() + len(log_std) * math.log(2 * math.pi) / 2
-    result: Array = -0.5 * (noise * noise).sum(-2, keepdims=True) - scale
+    each = -0.5 * noise * noise - (log_std + _LOG_ROOT_TAU)
+    result: Array = each.sum(-2, keepdims=True) if len(log_std) > 1 else each
     return result

@@ -44,7 +44,7 @@ class Whitening:
         ]
 
     def apply(self) -> None:
-        """To the gradient, by the inputs of the last `forward`. It heeds them ever more rarely, as they settle."""
+        """To the gradient. It heeds the last `forward`'s inputs ever more rarely, as they settle."""
         if self.calls == 4 * math.isqrt(self.calls // 4) ** 2:
             tapes = dict(self.network.taped)
             for layer in self.layers:

@@ -10,6 +10,7 @@ from trainer.environments import Quadrotor
 from trainer.nn import Network
 from trainer.optimisers import Adam
 from trainer.runs.snapshots import places
+from trainer.settings import ALGORITHMS, SETTINGS
 
 STATE_VERSION = 3
 
@@ -21,18 +22,28 @@ _QUADROTOR_ROWS_1 = {
     **{"traits": 6, "delay": 1, "delay_weights": None, "rise": 5, "fall": 5, "noise": 1, "wind": 3},
     **{"path_peak": 3, "path_phase": 3, "path_turn": 3},
 }
-# What version 1 did, where a setting now gives a choice.
-_SETTINGS_1: dict[str, dict[str, Any]] = {
-    "ppo": {"persistence": 0.0},
-    "distill": {"persistence": 0.0},
-    "sac": {"lookahead": 1, "critics": 2, "actor_interval": 1},
+# What each version did, where the next has a setting that gives a choice.
+_SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
+    2: {
+        "actor_rate": 1.0,
+        "whitening": False,
+        "persistence": 0.0,
+        "lookahead": 1,
+        "critics": 2,
+        "actor_interval": 1,
+    },
+    3: {"critic_epochs": 0, "least_squares": False},
 }
 
 
 def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
-        return settings
-    return {"actor_rate": 1.0, "whitening": False} | _SETTINGS_1[settings["algorithm"]] | settings
+    scopes = ALGORITHMS[settings["algorithm"]]
+    for later in range(version + 1, STATE_VERSION + 1):
+        added = _SETTINGS_BEFORE[later].items()
+        settings = {
+            name: value for name, value in added if SETTINGS[name].metadata["scope"] in scopes
+        } | settings
+    return settings
 
 
 def migrated(arrays: dict[str, Array], version: int, learner: Learner) -> dict[str, Array]:

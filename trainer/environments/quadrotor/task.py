@@ -130,7 +130,7 @@ class Quadrotor(Environment):
         raise CodegenError("User(n) needs a subclass of Quadrotor whose user(state) gives those values")
 
     def reset(self, which: Array) -> None:
-        np.copyto(self.state.all, self.starts(), where=which)
+        self.device.copy_columns(self.state.all, self.starts(), which)
 
     def impose(
         self, *, mass: ArrayLike | None = None, delay: ArrayLike | None = None, noise: ArrayLike | None = None
