@@ -45,6 +45,7 @@ class Episodes:
         # Of each running episode: 1, its return, its length, and the steps that it was docked.
         self.running, self.totals = device.zeros(4, count), device.zeros(3, count)
         self.running[0] = 1
+        self._rows = self.running[1], self.running[2], self.running[3]
         if stagger:
             rng = CPU.generator(environment.settings.seed, 3)
             self.running[3] = device.put(rng.permutation(count) * self.step_limit // count)
@@ -54,7 +55,7 @@ class Episodes:
     def step(self, actions: Array, *, cut: bool = False) -> tuple[Array, Array, Array]:
         """Rewards, terminated and truncated. `cut` truncates every episode."""
         rewards, terminated, timed_out = self.environment.step(self._scaled(actions))
-        _, returns, lengths, docked = self.running
+        returns, lengths, docked = self._rows
         returns += rewards
         lengths += 1
         truncated = lengths + docked >= (0 if cut else self.step_limit)
@@ -62,10 +63,10 @@ class Episodes:
             truncated |= timed_out
         self.totals += self.running[:3] * (terminated | (truncated & (docked == 0)))
         self.ended = terminated | truncated
-        return rewards, terminated, truncated & ~terminated
+        return rewards, terminated, self.ended ^ terminated
 
     def restart(self) -> None:
-        self.running[1:] *= ~self.ended
+        np.copyto(self.running[1:], 0, where=self.ended)
         self.environment.reset(self.ended)
 
     def statistics(self) -> dict[str, float]:

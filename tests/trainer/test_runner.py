@@ -5,8 +5,8 @@ from codegen.model import Dense, Sequential
 from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
 from trainer import Settings
+from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
-from trainer.algorithms.sac import Replay
 from trainer.environments import Pendulum
 from trainer.models import new_learner
 from trainer.nn import Network

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from codegen.model.containers import appended
 from trainer.algorithms.head import Head
 from trainer.algorithms.learner import Learner
 from trainer.algorithms.networks import new_actor, new_critic
-from trainer.arrays import Array, on_host
+from trainer.algorithms.replay import Replay, Transitions
+from trainer.algorithms.runner import log_probabilities
+from trainer.arrays import Array
 from trainer.environments import Environment
 from trainer.episodes import Episodes
 from trainer.mirrors import Mirror
@@ -22,50 +25,18 @@ _LOG_STD_RANGE = (-20, 2)  # RLtools' and the paper's
 _STEPS_PER_ITERATION = 8
 
 
-class Replay:
-    """Transitions as rows, since a random row is one cache line or two and a random column is many.
+class Sample(NamedTuple):
+    """Squashed actions, and how far their noise moved them before the squash."""
 
-    A transition grows with its episode, until it spans `lookahead` steps.
-    """
+    actions: Array
+    noise: Array
+    spread: Array
+    log_std: Array
 
-    saved = ("rows", "added", "growing")
-
-    def __init__(self, environment: Environment) -> None:
-        settings, count = environment.settings, environment.count
-        observed, privileged = len(environment.observe()), len(environment.observe_privileged())
-        sizes = [observed, privileged, len(environment.action_low), 1, 1, observed, privileged]
-        ends = np.cumsum(sizes).tolist()
-        self._parts = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-        blocks = math.ceil(min(settings.replay_size, settings.steps) / count)
-        self._capacity = max(blocks, settings.lookahead) * count
-        self.rows, self.added = environment.device.zeros(self._capacity, ends[-1]), 0
-        self.growing = environment.device.zeros(settings.lookahead - 1, count, dtype=bool)  # newest first
-        self._discount = settings.discount
-
-    def add(self, parts: list[Array], ended: Array) -> None:
-        """The parts: both observations, the action, the reward, whether it goes on, and both that follow."""
-        newest, count = np.concatenate(parts).T, len(ended)
-        reward, going = self._parts[3].start, self._parts[4].start
-        for age, growing in enumerate(self.growing, 1):
-            rows = self._block(self.added - age * count, count)
-            weights = self._discount * rows[:, going]
-            longer = newest[:, reward:].copy()
-            longer[:, :2] *= weights[:, None]
-            longer[:, 0] += rows[:, reward]
-            np.copyto(rows[:, reward:], longer, where=growing[:, None])
-        self.growing[1:] = self.growing[:-1] & ~ended
-        self.growing[:1] = ~ended
-        self._block(self.added, count)[:] = newest
-        self.added += count
-
-    def _block(self, first: int, count: int) -> Array:
-        first %= self._capacity
-        return self.rows[first : first + count]
-
-    def sample(self, rng: np.random.Generator, size: int) -> list[Array]:
-        chosen = rng.integers(0, min(self.added, self._capacity), size)
-        columns = self.rows.take(chosen, 0).T.copy()
-        return [columns[None, part] for part in self._parts]
+    def surprise(self) -> Array:
+        """Minus the log-probability, as one row."""
+        squash: Array = np.log(1.000001 - self.actions * self.actions)
+        return squash.sum(0, keepdims=True) - log_probabilities(self.noise, self.log_std)
 
 
 class SquashedHead(Head):
@@ -131,13 +102,13 @@ class SAC(Learner):
                 for _ in range(settings.updates):
                     self._update(rng)
         metrics = {"reward": np.stack(rewards).mean(), "temperature": np.exp(self.log_temperature[0])}
-        return {name: float(on_host(value)) for name, value in metrics.items()}
+        return {name: float(value) for name, value in metrics.items()}
 
     def _collect(self, rng: np.random.Generator) -> Array:
         environment = self.environment
         observed, privileged = environment.observe().copy(), environment.observe_privileged().copy()
         if self.reward_scale:
-            actions = self._sample(self.actor.evaluate(observed[None]), rng)[0][0]
+            actions = self._sample(self.actor.evaluate(observed), rng).actions
         else:
             actions = 2 * rng.random((len(environment.action_low), environment.count), dtype=np.float32) - 1
         rewards, terminated, _ = self.episodes.step(actions)
@@ -150,75 +121,64 @@ class SAC(Learner):
 
     def _calibrate(self, rng: np.random.Generator) -> None:
         """Takes the scales of the rewards and the inputs from the random steps, and keeps them."""
-        observed, privileged, actions, rewards, going, *_ = self.replay.sample(rng, 4096)
-        self.reward_scale = 1 / self.usual_reward(rewards)
+        batch = self.replay.sample(rng, 4096)
+        self.reward_scale = 1 / self.usual_reward(batch.rewards)
         scale = (1 - self.settings.discount) * self.reward_scale
-        self._centre([*self.critics, *self.targets], scale * rewards, going)
+        self._centre([*self.critics, *self.targets], scale * batch.rewards, batch.going)
         if self._tracks_actor:
-            self.actor.track(observed)
+            self.actor.track(batch.observed[None])
         if self.environment.privileged_scaling is None:
             for critic in (*self.critics, *self.targets):
-                critic.track(np.concatenate([privileged, actions], 1))
+                critic.track(batch.judged[None])
 
-    def _sample(self, outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Squashed actions, their log-probabilities, and how far the noise moved them before the squash."""
+    def _sample(self, outputs: Array, rng: np.random.Generator) -> Sample:
         means, log_std = self._halves(outputs)
         log_std = clamped(log_std, _LOG_STD_RANGE[0], _LOG_STD_RANGE[1])
         noise = rng.standard_normal(means.shape, dtype=np.float32)
         spread = noise * np.exp(log_std)
-        actions = np.tanh(means + spread)
-        surprise = 0.5 * noise * noise + log_std + np.log(1.000001 - actions * actions)
-        shape = (1, -1, outputs.shape[-1])
-        log_probabilities = -(surprise + math.log(2 * math.pi) / 2).reshape(shape).sum(1, keepdims=True)
-        return actions.reshape(shape), log_probabilities, spread.reshape(shape)
+        return Sample(np.tanh(means + spread), noise, spread, log_std)
 
-    def _halves(self, outputs: Array) -> Array:
-        return outputs.reshape(self.environment.agents, 2, -1, outputs.shape[-1]).swapaxes(0, 1)
+    def _halves(self, outputs: Array) -> tuple[Array, Array]:
+        """Every agent's means, and every agent's log-stds."""
+        halves = outputs.reshape(self.environment.agents, 2, -1)
+        return halves[:, 0].reshape(-1, outputs.shape[1]), halves[:, 1].reshape(-1, outputs.shape[1])
 
     def _update(self, rng: np.random.Generator) -> None:
-        settings, size = self.settings, self.settings.batch
-        observed, privileged, taken, rewards, going, *reached = self.replay.sample(rng, size)
+        settings = self.settings
+        batch = self.replay.sample(rng, settings.batch)
         # Values are in units of a usual reward that goes on for ever.
         horizon = 1 - settings.discount
         temperature = horizon * np.exp(self.log_temperature)
 
-        actions, log_probabilities, _ = self._sample(self.actor.evaluate(reached[0]), rng)
-        inputs = np.concatenate([reached[1], actions], 1)
-        following = reduce(np.minimum, (target.evaluate(inputs) for target in self.targets))
-        following -= temperature * log_probabilities
-        wanted = horizon * self.reward_scale * rewards + settings.discount * going * following
-        inputs = np.concatenate([privileged, taken], 1)
+        sample = self._sample(self.actor.evaluate(batch.next_observed), rng)
+        inputs = np.concatenate([batch.next_privileged, sample.actions])
+        following = reduce(np.minimum, [target.evaluate(inputs) for target in self.targets])
+        following += temperature * sample.surprise()
+        wanted = horizon * self.reward_scale * batch.rewards + settings.discount * batch.going * following
         for critic, target, optimiser in zip(self.critics, self.targets, self.optimisers[1:], strict=True):
-            critic.backward((critic.forward(inputs) - wanted) / size)
+            critic.backward((critic.forward(batch.judged) - wanted) / settings.batch)
             optimiser.step()
             target.parameters += settings.target_rate * (critic.parameters - target.parameters)
-
         if self.optimisers[1].steps % settings.actor_interval == 0:
-            self._improve_actor(observed, privileged, temperature, rng)
+            self._improve_actor(batch, temperature, rng)
 
-    def _improve_actor(
-        self, observed: Array, privileged: Array, temperature: Array, rng: np.random.Generator
-    ) -> None:
+    def _improve_actor(self, batch: Transitions, temperature: Array, rng: np.random.Generator) -> None:
         """Lowers temperature * log-probability - min(Q)."""
-        size = observed.shape[-1]
-        outputs = self.actor.forward(observed)
-        actions, log_probabilities, spread = self._sample(outputs, rng)
-        inputs = np.concatenate([privileged, actions], 1)
+        outputs = self.actor.forward(batch.observed)
+        actions, _, spread, log_std = sample = self._sample(outputs, rng)
+        inputs = np.concatenate([batch.privileged, actions])
         values = [critic.forward(inputs) for critic in self.critics]
-        lowest, d_actions = reduce(np.minimum, values), np.zeros_like(actions)
+        lowest, d_sums, slopes = reduce(np.minimum, values), 2 * temperature * actions, 1 - actions * actions
         for critic, value in zip(self.critics, values, strict=True):
-            slope = critic.backward(value == lowest, to_input=True, to_parameters=False)
-            assert slope is not None
-            d_actions += slope[:, privileged.shape[1] :]
-        d_sums = 2 * temperature * actions - d_actions * (1 - actions * actions)
-        d_means, d_log_std = self._halves(d_outputs := np.empty_like(outputs))
-        log_std = self._halves(outputs)[1]
-        inside = (log_std > _LOG_STD_RANGE[0]) & (log_std < _LOG_STD_RANGE[1])
-        d_means[...] = d_sums.reshape(d_means.shape)
-        d_log_std[...] = (d_sums * spread - temperature).reshape(d_means.shape) * inside
-        self.actor.backward(d_outputs / size)
+            d_inputs = critic.backward(value == lowest, to_input=True, to_parameters=False)
+            assert d_inputs is not None
+            d_sums -= d_inputs[-len(actions) :] * slopes
+        d_log_std = (d_sums * spread - temperature) * (log_std == self._halves(outputs)[1])
+        each = (self.environment.agents, -1)
+        d_outputs = np.concatenate([d_sums.reshape(each), d_log_std.reshape(each)], 1)
+        self.actor.backward(d_outputs.reshape(outputs.shape) / self.settings.batch)
         self.optimisers[0].step()
 
         # The temperature rises while the entropy is under -1 for each action, and falls while it is over.
-        shortfall = log_probabilities.sum() / actions.size - 1
+        shortfall = -sample.surprise().sum() / actions.size - 1
         self.log_temperature += self.optimisers[0].rate * np.tanh(shortfall)
