@@ -64,6 +64,7 @@ class Settings:
     least_squares: bool = _setting("ppo", False, "first solve for the critic's last layer")
     gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
     clip: float = _setting("ppo", 0.2, "of the probability ratio")
+    learn_std: bool = _setting("ppo", True, "learn how much to explore, even without an entropy bonus")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
     persistence: float = _setting(
         "ppo", 0.95, "early exploration's largest correlation over a step", 0, 0.999
@@ -78,8 +79,9 @@ class Settings:
 
     replay_size: int = _setting("sac", 300_000, "transitions kept", 1, 10**8)
     random_steps: int = _setting("sac", 1024, "steps of uniform actions before learning starts")
-    updates: int = _setting("sac", 4, "gradient steps after each step of all environments", 1, 10_000)
-    actor_interval: int = _setting("sac", 1, "of those steps, for each of the actor's", 1, 100)
+    updates: int = _setting("sac", 4, "batches to learn from after each step of all environments", 1, 10_000)
+    repeats: int = _setting("sac", 1, "the critics' gradient steps on each batch", 1, 100)
+    actor_interval: int = _setting("sac", 1, "batches for each of the actor's gradient steps", 1, 100)
     lookahead: int = _setting("sac", 1, "steps of rewards before the critics' estimate takes over", 1, 64)
     critics: int = _setting("sac", 2, "the lowest of their estimates counts", 1, 8)
     target_rate: float = _setting("sac", 0.02, "how fast the target critics follow", 0, 1)

@@ -1,7 +1,6 @@
 """Proximal policy optimisation: a rollout, its advantages, then minibatch updates."""
 
 import math
-from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -62,21 +61,9 @@ class PPO(Learner):
         scale = (1 - settings.discount) / self.usual_reward(data.rewards)
         if self.reward_batches == 1:
             self._centre([self.critic], scale * data.rewards, ~data.terminated)
-        if settings.least_squares:
-            refit_last_layer(self.critic, data, settings.discount, scale)
-        runner.estimate(settings.discount, settings.gae_lambda, scale)
-        explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
-
-        batches = self._minibatches([data.privileged[:-1], data.targets[:, None]], data.critic_memory)
-        for batch in self._shuffled(batches, settings.critic_epochs or settings.epochs):
-            self._improve_critic(batch)
-        if settings.critic_epochs:
-            runner.estimate(settings.discount, settings.gae_lambda, scale)
-        ratios = np.ones_like(data.rewards[0])
-        if runner.rollouts > settings.critic_warmup:
-            advantages = _centred(data.advantages) / (np.sqrt(_variance(data.advantages)) + 1e-8)
-            for batch in self._shuffled(self._actor_minibatches(advantages), settings.epochs):
-                ratios = self._improve_actor(batch)
+        explained = self._learn_values(data, scale)
+        is_warm = runner.rollouts > settings.critic_warmup
+        ratios = self._learn_actions(data) if is_warm else np.ones_like(data.rewards[0])
         self._track(data)  # only now, because it changes the probabilities of the actions taken
 
         metrics = {
@@ -87,6 +74,27 @@ class PPO(Learner):
             "explained_variance": explained,
         }
         return {name: float(value) for name, value in metrics.items()}
+
+    def _learn_values(self, data: Dataset, reward_scale: float) -> Any:
+        """Fills in the advantages. Returns the share of the targets' variance that the critic had explained."""
+        settings = self.settings
+        if settings.least_squares:
+            refit_last_layer(self.critic, data, settings.discount, reward_scale)
+        self.runner.estimate(settings.discount, settings.gae_lambda, reward_scale)
+        explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
+        batches = self._minibatches([data.privileged[:-1], data.targets[:, None]], data.critic_memory)
+        for batch in self._shuffled(batches, settings.critic_epochs or settings.epochs):
+            self._improve_critic(batch)
+        if settings.critic_epochs:
+            self.runner.estimate(settings.discount, settings.gae_lambda, reward_scale)
+        return explained
+
+    def _learn_actions(self, data: Dataset) -> Array:
+        """Returns the last minibatch's probability ratios."""
+        advantages = _centred(data.advantages) / (np.sqrt(_variance(data.advantages)) + 1e-8)
+        for batch in self._shuffled(self._actor_minibatches(advantages), self.settings.epochs):
+            ratios = self._improve_actor(batch)
+        return ratios
 
     def _collect(self) -> Dataset:
         # Some rewards show only to a push that is held. That blurs the gradient, so it soon fades.
@@ -133,9 +141,9 @@ class PPO(Learner):
             arrays.append(self.settings.smoothness * _d_roughness(data))
         return self._minibatches(arrays, data.actor_memory)
 
-    def _shuffled(self, batches: list[Minibatch], epochs: int) -> Iterator[Minibatch]:
+    def _shuffled(self, batches: list[Minibatch], epochs: int) -> list[Minibatch]:
         rng = CPU.generator(self.settings.seed, 5, self.runner.rollouts)
-        return (batches[index] for _ in range(epochs) for index in rng.permutation(len(batches)).tolist())
+        return [batches[index] for _ in range(epochs) for index in rng.permutation(len(batches)).tolist()]
 
     def _improve_actor(self, batch: Minibatch) -> Array:
         settings, actor, log_std = self.settings, self.actor, log_std_column(self.actor)
@@ -148,8 +156,11 @@ class PPO(Learner):
         gains, share = ratios * advantages, 1 / ratios.size
         gains *= gains - advantages < settings.clip * np.abs(advantages)
         weighted = noise * gains
-        d_log_std = (gains - weighted * noise).reshape(-1, len(actor.log_std), means.shape[-1]).sum((0, 2))
-        actor.log_std_gradient += share * d_log_std - settings.entropy * self.environment.agents
+        if settings.learn_std or settings.entropy:
+            d_log_std = (
+                (gains - weighted * noise).reshape(-1, len(actor.log_std), means.shape[-1]).sum((0, 2))
+            )
+            actor.log_std_gradient += share * d_log_std - settings.entropy * self.environment.agents
         d_means = weighted * -precision
         if settings.saturation:  # far past a bound, no exploration comes back to teach the mean
             d_means += (means - self._clipped(means)) * settings.saturation

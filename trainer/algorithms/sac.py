@@ -156,10 +156,11 @@ class SAC(Learner):
         following += temperature * sample.surprise()
         wanted = horizon * self.reward_scale * batch.rewards + settings.discount * batch.going * following
         for critic, target, optimiser in zip(self.critics, self.targets, self.optimisers[1:], strict=True):
-            critic.backward((critic.forward(batch.judged) - wanted) / settings.batch)
-            optimiser.step()
+            for _ in range(settings.repeats):
+                critic.backward((critic.forward(batch.judged) - wanted) / settings.batch)
+                optimiser.step()
             target.parameters += settings.target_rate * (critic.parameters - target.parameters)
-        if self.optimisers[1].steps % settings.actor_interval == 0:
+        if self.optimisers[1].steps % (settings.repeats * settings.actor_interval) == 0:
             self._improve_actor(batch, temperature, rng)
 
     def _improve_actor(self, batch: Transitions, temperature: Array, rng: np.random.Generator) -> None:

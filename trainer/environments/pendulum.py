@@ -75,6 +75,8 @@ class Pendulum(Environment):
         super().__init__(settings, [-MAX_TORQUE], [MAX_TORQUE])
         self.state = self.device.zeros(4, self.count)  # cosine, sine, speed, angle
         self.starts = Draws(_starts, self.count, self.device, settings.seed, 1)
+        self._rows, self._costs = list(self.state), self.device.put([-0.1, -1])  # of speed and angle, squared
+        self._speed_limits = [self.device.put(limit) for limit in (-MAX_SPEED, MAX_SPEED)]
         self._never = self.device.zeros(self.count, dtype=bool)
 
     @classmethod
@@ -85,14 +87,16 @@ class Pendulum(Environment):
         np.copyto(self.state, self.starts(), where=which)
 
     def advance(self, actions: Array) -> Outcome:
-        (cosine, sine, speed, angle), torque = self.state, actions[0]
-        rewards = -0.1 * speed * speed - 0.001 * torque * torque - angle * angle
+        (cosine, sine, speed, angle), torque = self._rows, actions[0]
+        moving = self.state[2:]
+        rewards = self._costs.dot(moving * moving) - 0.001 * torque * torque
         speed += FROM_GRAVITY * DT * sine + FROM_TORQUE * DT * torque
-        np.minimum(np.maximum(speed, -MAX_SPEED), MAX_SPEED, out=speed)
+        np.maximum(speed, self._speed_limits[0], out=speed)
+        np.minimum(speed, self._speed_limits[1], out=speed)
         angle += DT * speed
-        angle -= 2 * np.pi * np.rint(angle / (2 * np.pi))
         np.cos(angle, out=cosine)
         np.sin(angle, out=sine)
+        np.arctan2(sine, cosine, out=angle)
         return Outcome(rewards, self._never)
 
     def observe(self) -> Array:

@@ -155,7 +155,7 @@ class Network:
         self.gradient.fill(0)
 
     def gradient_norm(self) -> Array:
-        result: Array = np.sqrt(self.gradient @ self.gradient)
+        result: Array = np.sqrt(self.gradient.dot(self.gradient))
         return result
 
     def clip_gradient(self, norm: float) -> None:
@@ -198,7 +198,7 @@ class Network:
     def tie_gradient(self) -> None:
         """Averages the gradient with those that the mirrored samples would give."""
         for order, signs in self._mirrors:
-            self.gradient += signs * self.gradient.take(order)
+            self.gradient += signs * self.gradient[order]
         if self._mirrors:
             self.gradient *= 0.5 ** len(self._mirrors)
 

@@ -27,7 +27,8 @@ class _Whitener:
 
     def refresh(self, inputs: Array) -> None:
         inputs = inputs.swapaxes(0, -2).reshape(len(self.products), -1)
-        self.products[:] = np.nan_to_num(self.products / 2 + inputs @ inputs.T, posinf=0, neginf=0)
+        products = self.products / 2 + inputs @ inputs.T
+        self.products[:] = np.where(np.isfinite(products), products, 0)  # divergence is reported elsewhere
         values, vectors = np.linalg.eigh(self.products)
         self.matrix[:] = (vectors / np.sqrt(values * (len(values) / values.sum()) + _DAMPING)) @ vectors.T
 
