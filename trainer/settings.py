@@ -109,7 +109,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            object.__setattr__(self, setting.name, checked(setting.name, getattr(self, setting.name)))
+            if (value := getattr(self, setting.name)) is not setting.default:
+                object.__setattr__(self, setting.name, checked(setting.name, value))
 
 
 SETTINGS: dict[str, Field[Any]] = {setting.name: setting for setting in fields(Settings)}

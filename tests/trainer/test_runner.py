@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from codegen.model import Dense, Sequential
 from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
 from trainer import Settings
+from trainer.algorithms.least_squares import refit_last_layer
 from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
 from trainer.environments import Pendulum
@@ -73,6 +76,58 @@ def test_a_recurrent_critic_values_the_last_observation_with_its_episodes_memory
         episode = np.concatenate([data.privileged[:4], data.reached[3:]])[:, None, :, 0]
         values = critic.run(episode)[:, 0, 0]
         np.testing.assert_allclose(data.targets[:, 0], data.rewards[:, 0] + values[1:], atol=1e-5)
+
+
+def test_a_second_estimate_starts_from_the_same_memory():
+    running = runner(Sequential([Seeded().gru(2, 3), Seeded().dense(3, 1)]), steps=4)
+    running.collect()
+    running.estimate(0.9, 0.8)
+    data = running.collect()
+    running.estimate(0.9, 0.8)
+    values, memory = data.values.copy(), running.critic_memory.copy()
+    running.estimate(0.9, 0.8)
+    assert np.array_equal(data.values, values) and np.array_equal(running.critic_memory, memory)
+
+
+def test_least_squares_finds_the_values_of_a_chain_and_ignores_what_follows_a_time_limit():
+    places = np.array([0, 1, 2, 0, 1, 0, 1, 2, 0])  # the second episode is cut after its second step
+    steps = np.arange(8)[:, None]
+    data = SimpleNamespace(
+        privileged=np.eye(3, dtype=np.float32)[places, :, None],
+        rewards=np.float32([1, 2, 4])[places[:-1], None],
+        terminated=places[:-1, None] == 2,
+        truncated=steps == 4,
+        resets=None,
+        critic_memory=None,
+    )
+    critic, wanted = Network(Dense(np.zeros((1, 3)), np.zeros(1))), [1 + 0.9 * 5.6, 2 + 0.9 * 4, 4]
+    refit_last_layer(critic, data, 0.9, 1)
+    np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=0.15)
+    for _ in range(8):
+        refit_last_layer(critic, data, 0.9, 1)
+    np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "moves"),
+    [({}, True), ({"learn_std": False}, False), ({"learn_std": False, "entropy": 0.1}, True)],
+)
+def test_exploration_can_be_kept_from_learning(chosen, moves):
+    ppo = new_learner(Pendulum(Settings(environments=4, rollout_steps=8, initial_std=1, **chosen)))
+    ppo.iterate()
+    assert ppo.actor.log_std.any() == moves
+
+
+def test_each_network_takes_the_steps_that_the_settings_ask_for():
+    ppo = new_learner(
+        Pendulum(Settings(environments=4, rollout_steps=8, batch=16, epochs=3, critic_epochs=5))
+    )
+    sac = new_learner(
+        Pendulum(Settings(algorithm="sac", random_steps=0, updates=3, repeats=5, actor_interval=4))
+    )
+    for learner, wanted in ((ppo, [6, 10]), (sac, [6, 120, 120])):
+        learner.iterate()
+        assert [optimiser.steps for optimiser in learner.optimisers] == wanted
 
 
 def test_the_step_limit_can_be_set():

@@ -45,18 +45,16 @@ class Replay:
 
     def add(self, parts: list[Array], ended: Array) -> None:
         """The parts: both observations, the action, the reward, whether it goes on, and both that follow."""
-        newest, count = np.concatenate(parts).T, len(ended)
-        reward, going = self._parts[3].start, self._parts[4].start
+        newest, count = np.concatenate(parts), len(ended)
+        reward = self._parts[3].start
         for age, growing in enumerate(self.growing, 1):
-            rows = self._block(self.added - age * count, count)
-            weights = self._discount * rows[:, going]
-            longer = newest[:, reward:].copy()
-            longer[:, :2] *= weights[:, None]
-            longer[:, 0] += rows[:, reward]
-            np.copyto(rows[:, reward:], longer, where=growing[:, None])
+            shorter, longer = self._block(self.added - age * count, count).T[reward:], newest[reward:].copy()
+            weights = self._discount * shorter[1]
+            longer[0], longer[1] = shorter[0] + weights * longer[0], weights * longer[1]
+            np.copyto(shorter, longer, where=growing)
         self.growing[1:] = self.growing[:-1] & ~ended
         self.growing[:1] = ~ended
-        self._block(self.added, count)[:] = newest
+        self._block(self.added, count)[:] = newest.T
         self.added += count
 
     def _block(self, first: int, count: int) -> Array:

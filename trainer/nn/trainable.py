@@ -28,6 +28,7 @@ class Tape(dict[tuple[str, int], Array]):
     y: Array  # the next layer's `x`, where their shapes agree
     memory: Array
     resets: Array
+    samples_tracked = -1  # when a standardize layer last wrote its statistics here
 
     def __init__(self, device: Device, dtype: type, shape: tuple[int, ...]) -> None:
         self._device, self._dtype, self._shape = device, dtype, shape

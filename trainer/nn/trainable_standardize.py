@@ -18,8 +18,12 @@ class TrainableStandardize(TrainableLayer):
         self.count, self.moments = 0, device.zeros(2, layer.input_size, dtype=np.float64)
 
     def forward(self, x: Array, tape: Tape) -> None:
-        np.subtract(x, self.mean, out=tape.y)
-        tape.y *= self.precision
+        # A column costs three times as much to apply as a whole array does.
+        mean, precision = tape["mean", len(self.mean)], tape["precision", len(self.mean)]
+        if tape.samples_tracked != self.count:
+            mean[...], precision[...], tape.samples_tracked = self.mean, self.precision, self.count
+        np.subtract(x, mean, out=tape.y)
+        tape.y *= precision
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
         return dy * self.precision if to_input else dy
