@@ -137,7 +137,13 @@ def test_the_step_limit_can_be_set():
 @pytest.mark.parametrize("network", ["mlp", "gru"])
 def test_ppo_descends_the_clipped_loss_with_its_entropy_bonus(network):
     settings = Settings(
-        network=network, hidden=(3,), environments=8, rollout_steps=7, entropy=0.3, activation="tanh"
+        network=network,
+        hidden=(3,),
+        environments=8,
+        rollout_steps=7,
+        entropy=0.3,
+        clip=0.2,
+        activation="tanh",
     )
     ppo = new_learner(Recall(settings))
     ppo.runner.collect()

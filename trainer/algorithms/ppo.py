@@ -76,7 +76,7 @@ class PPO(Learner):
         return {name: float(value) for name, value in metrics.items()}
 
     def _learn_values(self, data: Dataset, reward_scale: float) -> Any:
-        """Fills in the advantages. Returns the share of the targets' variance that the critic had explained."""
+        """Fills in the advantages. Returns the share of the targets' variance that was explained."""
         settings = self.settings
         if settings.least_squares:
             refit_last_layer(self.critic, data, settings.discount, reward_scale)

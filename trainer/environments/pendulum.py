@@ -19,7 +19,7 @@ FROM_TORQUE = 3.0  # 3 / m l^2
 
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
 _PPO = {
-    "steps": 48_000,
+    "steps": 64_000,
     "environments": 64,
     "step_limit": 150,
     "hidden": (20,),

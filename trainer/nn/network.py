@@ -119,7 +119,7 @@ class Network:
 
     def backward(self, dy: Array, *, to_input: bool = False, to_parameters: bool = True) -> Array | None:
         """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
-        shape, dy = dy.shape, dy.astype(self.parameters.dtype, copy=False)
+        shape, dy = dy.shape, dy.astype(self.parameters.dtype, order="C")
         taped = self.taped[0 if to_input else self._first_learned :]
         for trainable, tape in reversed(taped):
             goes_on = to_input or trainable is not taped[0][0]

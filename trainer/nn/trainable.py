@@ -37,7 +37,7 @@ class Tape(dict[tuple[str, int], Array]):
         self.x = self.inputs[..., :-1, :]
 
     def __missing__(self, key: tuple[str, int]) -> Array:
-        self[key] = self._device.xp.zeros((*self._shape[:-2], key[1], self._shape[-1]), self._dtype)
+        self[key] = self._device.zeros(*self._shape[:-2], key[1], self._shape[-1], dtype=self._dtype)
         return self[key]
 
 
@@ -72,7 +72,7 @@ class TrainableLayer(ABC):
 
     @abstractmethod
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
-        """Leaves `dy` as it was. The result has no meaning unless `to_input` is set."""
+        """May overwrite `dy`. The result has no meaning unless `to_input` is set."""
 
     def mirrors(self, before: Mirror, after: Mirror) -> list[Mirror]:
         """What mirroring the input and the output does to each matrix."""

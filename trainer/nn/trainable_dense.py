@@ -20,9 +20,7 @@ class TrainableDense(TrainableLayer):
     def forward(self, x: Array, tape: Tape) -> None:
         if x is not tape.x:
             tape.x[...] = x
-        y = tape.y
-        sums = y if self._is_linear or self._rectifies else tape["sums", self._size]
-        _multiply(self.matrices[0], tape.inputs, sums)
+        y, sums = tape.y, _multiply(self.matrices[0], tape.inputs, self._sums(tape))
         if self._rectifies:
             np.maximum(y, tape["zeros", self._size], out=y)  # four times as fast as with a scalar
         elif not self._is_linear:
@@ -30,8 +28,7 @@ class TrainableDense(TrainableLayer):
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
         if not self._is_linear:
-            slopes = SLOPES[self.layer.activation](tape["sums", self._size], tape.y, self.layer.alpha)
-            dy = np.multiply(dy, slopes, out=tape["d_sums", self._size])
+            dy *= SLOPES[self.layer.activation](self._sums(tape), tape.y, self.layer.alpha)
         if to_parameters:
             differentiate(self.gradients[0], dy, tape.inputs)
         if not to_input:
@@ -41,6 +38,9 @@ class TrainableDense(TrainableLayer):
 
     def mirrors(self, before: Mirror, after: Mirror) -> list[Mirror]:
         return [matrix_mirror(after, before)]
+
+    def _sums(self, tape: Tape) -> Array:
+        return tape.y if self._is_linear or self._rectifies else tape["sums", self._size]
 
 
 def _multiply(matrix: Array, x: Array, out: Array) -> Array:

@@ -45,7 +45,7 @@ class TrainableGRU(TrainableLayer):
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
         (driving, recalling, _), (d_driving, d_recalling, d_initial) = self.matrices, self.gradients
-        slope, dy = SLOPES[self.layer.activation], dy.copy()
+        slope = SLOPES[self.layer.activation]
         sums, recalled, outputs, before = self._buffers(tape)
         reset_sums, update_sums, candidate_sums = self._blocks(sums)
         reset, update, candidate = self._blocks(outputs)

@@ -45,6 +45,8 @@ _MLP = {
     "persistence": 0.0,
     "rollout_steps": 16,
     "epochs": 1,
+    "critic_epochs": 0,
+    "least_squares": False,
     "clip": 0.3,
     "smoothness": 0.16,
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
@@ -72,6 +74,7 @@ _SAC = {
     "critic_hidden": (128, 32),
     "learning_rate": 0.008,
     "momentum": 0.8,
+    "initial_std": 0.7,
     "updates": 2,
     "target_rate": 0.1,
     "discount": 0.985,
