@@ -55,8 +55,8 @@ def test_the_true_last_observation_is_kept_and_no_step_is_spent_on_a_reset(make)
 
 
 def test_the_policy_takes_raw_observations_and_acts_in_the_environments_units():
-    small = {"hidden": (16,), "critic_hidden": (16,), "rollout_steps": 16, "learning_rate": 0.01}
-    policy = trainer.train(Dial, steps=10_000, discount=0.5, initial_std=0.3, **small).policy
+    small = {"hidden": (16,), "critic_hidden": (16,), "rollout_steps": 16, "learning_rate": 0.03}
+    policy = trainer.train(Dial, steps=10_000, discount=0.5, **small).policy
     actions = policy.run([[[101_315, 0], [101_335, 1], [0, 0], [1e6, 0]]])[0]
     np.testing.assert_allclose(actions[:2, 0], [19.5, 24.5], atol=0.5)
     np.testing.assert_allclose(actions[:2, 1], 1.5, atol=0.1)
