@@ -182,7 +182,8 @@ class Lines(Curve):
 
     def right_shift(self, exponent: Array) -> Array:
         """From a sum to its position."""
-        return np.maximum(self.largest_exponent - exponent, 0)
+        shift: Array = np.maximum(self.largest_exponent - exponent, 0)
+        return shift
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         end = len(self.table) << self.fraction_bits - 1
