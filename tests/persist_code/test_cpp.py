@@ -42,24 +42,30 @@ def asserts_its_first_step(observation, action, name="policy"):
     return "\n".join(lines) + "\n"
 
 
-@pytest.mark.parametrize("compiler", CXX_COMPILERS)
-@pytest.mark.parametrize("standard", ["c++14", "c++20"])
-def test_every_checkpoint_evaluates_at_compile_time(tmp_path, compiler, standard):
-    source = ""
+@pytest.fixture(scope="module")
+def asserted(tmp_path_factory):
+    """A folder whose main.cpp asserts the first step of every checkpoint."""
+    folder, source = tmp_path_factory.mktemp("asserted"), ""
     for path in WRITTEN_BY_RLTOOLS:
         policy = codegen.load(path)
-        codegen.export(policy, tmp_path, name=path.stem)
+        codegen.export(policy, folder, name=path.stem)
         source += f'#include "{path.stem}.hpp"\n'
         source += asserts_its_first_step(
             policy.example.observations[0, 0], policy.example.actions[0, 0], path.stem
         )
     observation = Seeded().values(1, 1, 10)
     for name, policy in {"policy": with_every_layer(), "imported": with_imported_layers()}.items():
-        codegen.export(policy, tmp_path, name=name)
+        codegen.export(policy, folder, name=name)
         source += f'#include "{name}.hpp"\n'
         source += asserts_its_first_step(observation[0, 0], policy.run(observation)[0, 0], name)
-    (tmp_path / "main.cpp").write_text(source + "int main() { return policy::Policy().self_test(); }\n")
-    assert build_and_run(CXX_COMPILERS[compiler], tmp_path, f"-std={standard}", *EMBEDDED, "main.cpp") == ""
+    (folder / "main.cpp").write_text(source + "int main() { return policy::Policy().self_test(); }\n")
+    return folder
+
+
+@pytest.mark.parametrize("compiler", CXX_COMPILERS)
+@pytest.mark.parametrize("standard", ["c++14", "c++17", "c++20"])
+def test_every_checkpoint_evaluates_at_compile_time(asserted, compiler, standard):
+    assert build_and_run(CXX_COMPILERS[compiler], asserted, f"-std={standard}", *EMBEDDED, "main.cpp") == ""
 
 
 @settings(max_examples=20)

@@ -1,6 +1,7 @@
 """Checkpoints that RLtools wrote, and seeded policies of any shape."""
 
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -89,6 +90,7 @@ class Seeded:
         return Sequential(built)
 
 
+@cache
 def raptor():
     """The published flight policy, from its authors' package."""
     return codegen.load(distribution("foundation-policy").locate_file("foundation_policy/blob/checkpoint.h5"))
@@ -98,6 +100,7 @@ def raptor_shaped():
     return Policy(Seeded().chain(22, (16, "RELU"), (16, "GRU"), (4, "IDENTITY")))
 
 
+@cache
 def with_every_layer():
     """Uses every kernel of each family."""
     seeded = Seeded(1)
@@ -125,6 +128,7 @@ def with_every_layer():
     )
 
 
+@cache
 def with_imported_layers():
     """Uses every kind of layer that RLtools lacks, beside a GRU."""
     seeded = Seeded(2)
