@@ -122,8 +122,11 @@ class Schedule(ABC):
     def blocks(self, columns: int) -> list[tuple[int, list[Step]]]:
         return [(times, list(self.steps(size))) for times, size in self.groups(columns)]
 
-    @cache  # noqa: B019
     def cost(self, columns: int) -> Cost:
+        return self._total_cost(columns)
+
+    @cache  # noqa: B019
+    def _total_cost(self, columns: int) -> Cost:
         cycles = code_bytes = 0
         for times, size in self.groups(columns):
             cost = self._group_cost(size)
