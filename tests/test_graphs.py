@@ -1,12 +1,14 @@
 """Policies that are graphs go everywhere that a chain goes."""
 
 import json
+import re
 from dataclasses import replace
+from unittest.mock import patch
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import codegen
@@ -15,11 +17,13 @@ from codegen.formats.fusion import fused_policy
 from codegen.lowering import lower, planner
 from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
-from codegen.lowering.program import Place
+from codegen.lowering.program import Place, Program
 from codegen.lowering.real import RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import (
+    Activate,
+    Activation,
     Argmax,
     Convolution,
     Dense,
@@ -120,6 +124,39 @@ def test_a_convolution_and_a_dense_layer_of_one_shape_may_differ_in_their_tiles(
     observations = probes(policy, 2)
     with running(policy, files=c_files(policy, program, "policy")) as core:
         assert np.array_equal(core.run(observations), program.run(observations))
+
+
+@st.composite
+def alike_layers(draw):
+    """All are 16 wide, and few kinds are drawn from, so that many could share a kernel."""
+    seeded, activations = Seeded(), draw(st.lists(st.sampled_from(Activation), min_size=1, max_size=2))
+
+    def dense(outputs=16):
+        return seeded.dense(16, outputs, draw(st.sampled_from(activations)))
+
+    kinds = [
+        lambda: [dense()],
+        lambda: [dense(), Activate(16, activations[0])],
+        lambda: [dense(32), Convolution(dense(), Window((1, 2, 16))), seeded.dense(32, 16, "RELU")],
+        lambda: [seeded.gru(16, 16, draw(st.booleans()))],
+        lambda: [seeded.lstm(16, 16)],
+        lambda: [seeded.layer_norm(16)],
+    ]
+    chosen = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=3)) * 2
+    return Policy(Sequential([dense(), *(layer for kind in chosen for layer in kind())]))
+
+
+@given(alike_layers(), st.sampled_from([WORDS, PAIRS, LONG_PAIRS, BYTES, None]), st.sampled_from(TUNINGS))
+def test_calls_share_a_kernel_only_if_each_would_get_the_same_code(policy, product, tuning):
+    kernels = FixedKernels(product=product) if product else RealKernels()
+    program = planner.assemble(flattened(policy), kernels, tuning)
+    with patch.object(Program, "kernels", [part for op in program.ops for part in op.parts]):
+        header = c_files(policy, program, "policy")["policy.h"]
+    definitions = re.findall(
+        r"^(?:static inline|POLICY_APART) \w+ (\w+)(\(.*\n\{\n(?:.*\n)*?\})", header, re.M
+    )
+    assume(len(definitions) > len(dict(definitions)))
+    assert len(set(definitions)) == len(dict(definitions))
 
 
 @settings(max_examples=40)

@@ -47,7 +47,7 @@ class Settings:
     momentum: float = _setting("learning", 0.8, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
-    discount: float = _setting("learning", 0.99, "gamma", 0, 0.99999)
+    discount: float = _setting("learning", 0.995, "gamma", 0, 0.99999)
 
     batch: int = _setting("actor-critic", 256, "samples in one gradient step", 2)
     initial_std: float = _setting("actor-critic", 1.0, "exploration, where actions span -1 to 1", 1e-6, 10)
@@ -60,7 +60,10 @@ class Settings:
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")
-    gae_lambda: float = _setting("ppo", 0.95, "of the advantage estimate", 0, 1)
+    reward_unit: str = _setting(
+        "ppo", "rollout", "whose mean reward is scaled to about 1", choices="step rollout"
+    )
+    gae_lambda: float = _setting("ppo", 0.97, "of the advantage estimate", 0, 1)
     clip: float = _setting("ppo", 0.3, "of the probability ratio")
     learn_std: bool = _setting("ppo", True, "learn how much to explore, even without an entropy bonus")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")

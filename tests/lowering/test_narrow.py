@@ -17,7 +17,7 @@ from codegen.lowering.curves import fit_lines
 from codegen.lowering.elementwise import FixedMap
 from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow, Quantise
-from codegen.lowering.lstm import FixedCells
+from codegen.lowering.lstm import FixedCells, hidden_scale
 from codegen.lowering.planner import assemble
 from codegen.lowering.products import BYTES, HALVES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
 from codegen.lowering.rounding import cancelling
@@ -97,7 +97,11 @@ def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, slack):
     program = assemble(flattened(policy), FixedKernels(product=product, slack=slack), TUNINGS[0])
     assume(program.matrices)
     source, narrow, sums, checked = None, None, None, 0
-    hidden = (leaf.initial_hidden_state for leaf, _ in policy.network.leaves() if isinstance(leaf, LSTM))
+    starts = [leaf.initial_hidden_state for leaf, _ in policy.network.leaves() if isinstance(leaf, LSTM)]
+    assume(
+        all(map(hidden_scale, starts))
+    )  # a larger one stays in floats, whose join these bounds do not model
+    hidden = iter(starts)
     for op, following in pairwise([*program.ops, None]):
         source = op if isinstance(op, FixedCells | FixedMap) else source
         if isinstance(op, Quantise):

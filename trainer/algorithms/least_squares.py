@@ -13,8 +13,10 @@ _RELUCTANCE = 0.05  # as if the discount were this much lower, for the change al
 _RIDGE = 0.01  # in mean eigenvalues
 
 
-def refit_last_layer(critic: Network, data: Dataset, discount: float, reward_scale: float) -> None:
-    """Steps that a time limit cut are left out, since another episode follows them."""
+def refit_last_layer(
+    critic: Network, data: Dataset, discount: float, reward_scale: float, share: float = 1
+) -> None:
+    """It goes `share` of the way. Steps that a time limit cut are left out, since another episode follows."""
     values = critic.forward(data.privileged, data.critic_memory, data.resets)[:, 0]
     (last, tape), discounts = critic.taped[-1], np.float32(discount) * ~data.terminated
     errors = reward_scale * data.rewards + discounts * values[1:] - values[:-1]
@@ -26,5 +28,5 @@ def refit_last_layer(critic: Network, data: Dataset, discount: float, reward_sca
     (change,) = critic.matrices(critic.gradient)[last]
     change[:] = np.linalg.solve(matrix, (features @ errors[..., None]).sum(0)).T
     critic.tie_gradient()
-    critic.parameters += critic.gradient
+    critic.parameters += share * critic.gradient
     critic.zero_gradient()

@@ -16,6 +16,7 @@ from trainer.arrays import CPU, Array
 from trainer.environments import Environment
 from trainer.nn import Network
 
+_WHOLE_REFITS = 10  # rollouts
 _SMALL_CHANGE = 0.05
 _PERSISTENT_SHARE = 0.1  # of a run
 
@@ -58,7 +59,9 @@ class PPO(Learner):
             first, last = math.log(settings.initial_std), math.log(settings.final_std)
             np.minimum(self.actor.log_std, first + (last - first) * self.progress, out=self.actor.log_std)
         data = self._collect()
-        scale = (1 - settings.discount) / self.usual_reward(data.rewards)
+        # Rewards that are rare or that cancel add up to small values, which a critic's steps would drown.
+        usual = self.usual_reward(data.rewards.mean(0) if settings.reward_unit == "rollout" else data.rewards)
+        scale = (1 - settings.discount) / usual
         if self.reward_batches == 1:
             self._centre([self.critic], scale * data.rewards, ~data.terminated)
         explained = self._learn_values(data, scale)
@@ -79,7 +82,9 @@ class PPO(Learner):
         """Fills in the advantages. Returns the share of the targets' variance that was explained."""
         settings = self.settings
         if settings.least_squares:
-            refit_last_layer(self.critic, data, settings.discount, reward_scale)
+            # One rollout shows few of the rare rewards, so it must not outweigh all that went before.
+            share = min(_WHOLE_REFITS / self.reward_batches, 1) ** 2
+            refit_last_layer(self.critic, data, settings.discount, reward_scale, share)
         self.runner.estimate(settings.discount, settings.gae_lambda, reward_scale)
         explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
         batches = self._minibatches([data.privileged[:-1], data.targets[:, None]], data.critic_memory)

@@ -36,7 +36,7 @@ _PPO = {
     "rollout_steps": 16,
     "epochs": 2,
     "critic_epochs": 2,
-    "least_squares": True,
+    "reward_unit": "step",
     "gae_lambda": 0.93,
     "clip": 0.8,
     "saturation": 0.013,

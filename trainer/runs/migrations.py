@@ -32,7 +32,7 @@ _SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
         "critics": 2,
         "actor_interval": 1,
     },
-    3: {"critic_epochs": 0, "least_squares": False, "learn_std": True, "repeats": 1},
+    3: {"critic_epochs": 0, "least_squares": False, "learn_std": True, "reward_unit": "step", "repeats": 1},
 }
 
 

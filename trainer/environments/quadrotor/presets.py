@@ -47,6 +47,8 @@ _MLP = {
     "epochs": 1,
     "critic_epochs": 0,
     "least_squares": False,
+    "reward_unit": "step",
+    "gae_lambda": 0.95,
     "clip": 0.3,
     "smoothness": 0.16,
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
