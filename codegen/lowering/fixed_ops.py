@@ -167,8 +167,8 @@ def _matrix(words: Array, product: Product, tile: Tile, inputs: int) -> Array:
         if tile.by_rows
         else words.reshape(count, columns, -1).swapaxes(1, 2)
     )
-    parts, length = np.ascontiguousarray(grid, "<i4"), columns * product.inputs_per_word
-    parts = parts.view(f"<i{product.weight_bits // 8}").reshape(count, -1, length, stacked)
+    packed, length = np.ascontiguousarray(grid, "<i4"), columns * product.inputs_per_word
+    parts = packed.view(f"<i{product.weight_bits // 8}").reshape(count, -1, length, stacked)
     grid = parts.swapaxes(2, 3).reshape(count, -1, length)
     return grid[:, : tile.rows, :inputs].reshape(-1, inputs).astype(np.int64)
 

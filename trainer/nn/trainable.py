@@ -57,7 +57,7 @@ class TrainableLayer(ABC):
 
     def named(self, matrices: list[Array]) -> dict[str, Array]:
         """Views of the layer's arrays in its matrices, or in their gradients. A vector is a column."""
-        views = {}
+        views: dict[str, Array] = {}
         for (first, *others), matrix in zip(self.learned, matrices, strict=True):
             views |= {first: matrix[:, :-1], others[0]: matrix[:, -1:]} if others else {first: matrix}
         return views
