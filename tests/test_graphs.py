@@ -1,14 +1,12 @@
 """Policies that are graphs go everywhere that a chain goes."""
 
 import json
-import re
 from dataclasses import replace
-from unittest.mock import patch
 
 import h5py
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import codegen
@@ -16,8 +14,9 @@ from codegen import CodegenError
 from codegen.formats.fusion import fused_policy
 from codegen.lowering import lower, planner
 from codegen.lowering.fixed import FixedKernels
+from codegen.lowering.ops import Op
 from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
-from codegen.lowering.program import Place, Program
+from codegen.lowering.program import Place
 from codegen.lowering.real import RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
@@ -126,37 +125,27 @@ def test_a_convolution_and_a_dense_layer_of_one_shape_may_differ_in_their_tiles(
         assert np.array_equal(core.run(observations), program.run(observations))
 
 
-@st.composite
-def alike_layers(draw):
-    """All are 16 wide, and few kinds are drawn from, so that many could share a kernel."""
-    seeded, activations = Seeded(), draw(st.lists(st.sampled_from(Activation), min_size=1, max_size=2))
-
-    def dense(outputs=16):
-        return seeded.dense(16, outputs, draw(st.sampled_from(activations)))
-
-    kinds = [
-        lambda: [dense()],
-        lambda: [dense(), Activate(16, activations[0])],
-        lambda: [dense(32), Convolution(dense(), Window((1, 2, 16))), seeded.dense(32, 16, "RELU")],
-        lambda: [seeded.gru(16, 16, draw(st.booleans()))],
-        lambda: [seeded.lstm(16, 16)],
-        lambda: [seeded.layer_norm(16)],
-    ]
-    chosen = draw(st.lists(st.sampled_from(kinds), min_size=1, max_size=3)) * 2
-    return Policy(Sequential([dense(), *(layer for kind in chosen for layer in kind())]))
+def kinds_of(kind):
+    return [kind, *(below for each in kind.__subclasses__() for below in kinds_of(each))]
 
 
-@given(alike_layers(), st.sampled_from([WORDS, PAIRS, LONG_PAIRS, BYTES, None]), st.sampled_from(TUNINGS))
-def test_calls_share_a_kernel_only_if_each_would_get_the_same_code(policy, product, tuning):
-    kernels = FixedKernels(product=product) if product else RealKernels()
-    program = planner.assemble(flattened(policy), kernels, tuning)
-    with patch.object(Program, "kernels", [part for op in program.ops for part in op.parts]):
-        header = c_files(policy, program, "policy")["policy.h"]
-    definitions = re.findall(
-        r"^(?:static inline|POLICY_APART) \w+ (\w+)(\(.*\n\{\n(?:.*\n)*?\})", header, re.M
-    )
-    assume(len(definitions) > len(dict(definitions)))
-    assert len(set(definitions)) == len(dict(definitions))
+@pytest.mark.parametrize("product", [WORDS, PAIRS], ids=lambda p: p.name)
+def test_calls_share_a_function_only_if_their_code_is_the_same_whatever_their_names(monkeypatch, product):
+    """Some of these differ only in the weights' order, in assembly or in C, and two not at all."""
+    for kind in kinds_of(Op):
+        monkeypatch.setattr(kind, "kernel", "kernel")
+    seeded = Seeded()
+    tanh, relu = seeded.dense(16, 16, "TANH"), seeded.dense(16, 16, "RELU")
+    steep = replace(tanh, weights=4 * tanh.weights)
+    spread = seeded.dense(16, 32, "RELU"), Convolution(relu, Window((1, 2, 16))), seeded.dense(32, 16, "RELU")
+    floats = seeded.layer_norm(16), Activate(16, Activation.TANH), Activate(16, Activation.SILU)
+    policy = Policy(Sequential([relu, relu, *spread, tanh, tanh, tanh, steep, tanh, *floats]))
+    program = planner.assemble(flattened(policy), FixedKernels(noise=1, product=product), TUNINGS[5])
+    observations, files = probes(policy, 2), c_files(policy, program, "policy")
+    assert files["policy.h"].count("\nPOLICY_APART ") < len(program.matrices)
+    for on in (CORE, HOST):
+        with running(policy, on, flags=["-O1", "-ffp-contract=off"], files=files) as runner:
+            assert np.allclose(runner.run(observations), program.run(observations), rtol=0, atol=1e-6)
 
 
 @settings(max_examples=40)

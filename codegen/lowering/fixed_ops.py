@@ -284,8 +284,7 @@ class FixedDense(Activating):
 
     @property
     def kernel(self) -> str:
-        shape = f"dense_{self.inputs}x{self.size}_by_{self.tiling[0].rows}"  # tiles decide the weights' order
-        name = "_".join([shape, self.product.identifier, *self.variants])
+        name = "_".join([f"dense_{self.inputs}x{self.size}", self.product.identifier, *self.variants])
         return name + "_narrowing" * bool(self.narrow) + f"_dropping_{self.coarser}" * bool(self.coarser)
 
     @property

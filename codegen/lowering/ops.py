@@ -49,7 +49,7 @@ class Op(ABC):
 
     @property
     def kernel(self) -> str:
-        """Calls with the same kernel name share one function."""
+        """What its function is named after. Only the code decides which calls share one."""
         return f"{self.template}_{self.size}"
 
     @property

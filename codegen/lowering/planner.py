@@ -187,7 +187,7 @@ class _Planner:
         if not axes:
             return body(source)
         (name, turns, stride), *inner = axes
-        variable = next(v for v in _names(name) if all(v != loop.variable for loop in self.loops))
+        variable = next(v for v in numbered(name) if all(v != loop.variable for loop in self.loops))
         loop, outer = Loop(variable, turns, [], label, measures), self.body
         outer.append(loop)
         self.body, self.loops = loop.body, [*self.loops, loop]
@@ -259,7 +259,7 @@ class _Planner:
         if (values := op.constants) is None:
             return None
         stem = f"{op.label}_{op.template}" if isinstance(op, Columns | FixedCombine | FixedMap) else op.label
-        name = next(name for name in _names(stem) if name not in self.constants)
+        name = next(name for name in numbered(stem) if name not in self.constants)
         self.constants[name] = Constant(op.label, values)
         return name
 
@@ -303,7 +303,7 @@ def _readers(graph: Graph, value: Value) -> Iterator[Reader]:
                 yield Reader(node.layer, sum(before.size for before in node.inputs[:index]))
 
 
-def _names(stem: str) -> Iterator[str]:
+def numbered(stem: str) -> Iterator[str]:
     return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
 
 

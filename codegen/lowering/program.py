@@ -138,10 +138,9 @@ class Program:
         return any(place.array not in ("observation", "action") for place in places)
 
     @property
-    def kernels(self) -> list[Op]:
-        """One call for each function that the header defines."""
-        ops = [*self.ops, *self.memories.values()]
-        return list({part.kernel: part for op in ops for part in op.parts}.values())
+    def parts(self) -> list[Op]:
+        """Every call of a kernel, in a step or a reset."""
+        return [part for op in [*self.ops, *self.memories.values()] for part in op.parts]
 
     @property
     def words(self) -> Array:
@@ -170,8 +169,8 @@ class Program:
     @property
     def flash_bytes(self) -> int:
         """Constants and an estimate of the code on a Cortex-M4, without the self-test."""
-        code = sum(kernel.code_bytes for kernel in self.kernels) + CALL_BYTES * len(self.ops)
-        return self.constant_bytes + code
+        kernels = {(part.kernel, part.code_bytes) for part in self.parts}
+        return self.constant_bytes + sum(size for _, size in kernels) + CALL_BYTES * len(self.ops)
 
     @property
     def ram_bytes(self) -> int:

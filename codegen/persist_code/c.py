@@ -1,9 +1,11 @@
 """The C header, alone or split into a header and a source file."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from codegen.errors import CodegenError
-from codegen.lowering.planner import TEST_BUFFER
+from codegen.lowering.ops import Op
+from codegen.lowering.planner import TEST_BUFFER, numbered
 from codegen.lowering.program import Program
 from codegen.lowering.self_test import plan_self_test
 from codegen.lowering.steps import labelled_leaves
@@ -44,6 +46,19 @@ def _side(metres: float, positive: str, negative: str) -> str:
     return "" if abs(metres) < 1e-6 else positive if metres > 0 else negative
 
 
+def _functions(program: Program, name: str) -> dict[Op, str]:
+    """The function of each call. Two share one only if each would get the same C and the same assembly."""
+    alike = Counter(op.kernel for op in program.parts)
+    functions: dict[Op, str] = {}
+    taken: dict[str, tuple[str, str]] = {}
+    for op in program.parts:
+        values = {**naming(name), "program": program, "op": op, "functions": {op: name}}
+        kernel = op.kernel, render("c/kernel_code", **values) if alike[op.kernel] > 1 else ""
+        candidates = numbered(f"{name}_{op.kernel}")
+        functions[op] = next(each for each in candidates if taken.setdefault(each, kernel) == kernel)
+    return functions
+
+
 def c_files(
     policy: Policy,
     program: Program,
@@ -56,7 +71,9 @@ def c_files(
     """`facts` go into the comment on top."""
     values = {**naming(name), **description(policy), "program": program, "split": split, "facts": facts or {}}
     values |= {"self_test": plan_self_test(policy, program), "test_buffer": TEST_BUFFER}
-    values["defines_weights"] = defines_weights
+    functions = _functions(program, name)
+    kernels = list({function: op for op, function in functions.items()}.values())
+    values |= {"defines_weights": defines_weights, "functions": functions, "kernels": kernels}
     files = {f"{name}.h": render("c/header.h", **values)}
     if split:
         files[f"{name}.c"] = render("c/source.c", **values)
