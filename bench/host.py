@@ -26,6 +26,7 @@ from codegen.toolchain.building import compiled
 from codegen.toolchain.compilers import Compiler
 
 PRECISIONS = ("float32", "int16")
+BUILDS = list(product(("gcc", "clang"), HOST_FLAGS))
 CALLS, TURNS = 2000, 15
 
 
@@ -51,20 +52,20 @@ def compare(name: str) -> None:
     sizes, observation = (policy.input_size, policy.output_size), policy.example.observations[0, 0]
     timers = {"runtime": runtime_timer(policy), "binding": runtime_timer(make("1 1:IDENTITY"))}
     with ExitStack() as stack:
-        for flags, header in product(HOST_FLAGS, headers):
-            built = compiled({"policy.h": header}, sizes, HOST, Compiler(("gcc",)), flags.split())
-            timers[flags, header] = partial(stack.enter_context(built).nanoseconds, observation)
+        for (compiler, flags), header in product(BUILDS, headers):
+            built = compiled({"policy.h": header}, sizes, HOST, Compiler((compiler,)), flags.split())
+            timers[compiler, flags, header] = partial(stack.enter_context(built).nanoseconds, observation)
         turns = [[timer() for timer in timers.values()] for _ in range(TURNS)]
     least = dict(zip(timers, np.min(turns, axis=0), strict=True))
     theirs = least["runtime"] - least["binding"]
-    for flags in HOST_FLAGS:
-        ours = [least[flags, header] for header in headers]
+    for compiler, flags in BUILDS:
+        ours = [least[compiler, flags, header] for header in headers]
         cells = (f"{own / 1e3:.1f} ({theirs / own:.2f}x) |" for own in ours)
-        print(f"| {name} | `{flags}` | {theirs / 1e3:.1f} |", *cells, flush=True)
+        print(f"| {name} | `{compiler} {flags}` | {theirs / 1e3:.1f} |", *cells, flush=True)
 
 
 if __name__ == "__main__":
-    print("| policy | flags | ONNX Runtime, µs |", *(f"`{precision}` |" for precision in PRECISIONS))
+    print("| policy | build | ONNX Runtime, µs |", *(f"`{precision}` |" for precision in PRECISIONS))
     print("| --- | --- |" + " ---: |" * (1 + len(PRECISIONS)))
     for name in sys.argv[1:] or ["walker"]:
         compare(name)

@@ -43,7 +43,7 @@ def compare(name: str, folder: Path) -> None:
     policy, headers = make(SHAPES.get(name, name)), []
     for target, precision in OURS:
         export = codegen.export(policy, folder, format="c", target=target, precision=precision)
-        headers.append("#define POLICY_PORTABLE\n" + export.files[0].read_text())
+        headers.append(export.files[0].read_text())
     sources, peer = rltools(policy, folder, "Generic"), str(folder / "host.o")
     peer_header, rows = HEADER + PEER_ON_HOST % (policy.input_size, policy.output_size), {}
     for flags in HOST_FLAGS:
@@ -51,7 +51,8 @@ def compare(name: str, folder: Path) -> None:
         ours = [nanoseconds(policy, header, flags) for header in headers]
         rows[f"host {flags}, ns"] = nanoseconds(policy, peer_header, flags, peer, "-lm"), ours
     for flags in CORE_FLAGS:
-        ours = [measure(policy, header, CORE, gcc(CORE, "-nostdlib"), flags).core for header in headers]
+        plain = f"{flags} -DPOLICY_PORTABLE"
+        ours = [measure(policy, header, CORE, gcc(CORE, "-nostdlib"), plain).core for header in headers]
         rows[f"M4F {flags}, cycles"] = built(sources, policy, CORE, flags, folder).core, ours
     for where, (theirs, ours) in rows.items():
         print(f"| {name} | {where} | {theirs:,} |", *(f"{theirs / time:.2f} |" for time in ours), flush=True)

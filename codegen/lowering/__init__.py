@@ -17,7 +17,7 @@ from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
 from codegen.lowering.tiny import tiny_layers
 from codegen.lowering.tolerances import Checker, Tolerances, tolerances
-from codegen.lowering.widening import INT8, INT8_IN_ASSEMBLY, INT16, Ladder, climb
+from codegen.lowering.widening import Ladder, climb, ladder_for
 from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
 from codegen.model.accuracy import Comparison
 from codegen.model.probes import usual_range
@@ -92,8 +92,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
             is_tiny = _floats_are_faster(flat, family, precision)
             if is_tiny and judge(_within_flash(policy, flat, _TINY_FLOATS.kernels, family)) <= 1:
                 return passing[-1]
-            bytes_ladder = INT8_IN_ASSEMBLY if family.has_assembly else INT8
-            ladder = INT16 if precision == Precision.INT16 else bytes_ladder
+            ladder = ladder_for(precision, family)
             if family.has_assembly:
                 lean, plain = narrow(ladder, {}, _LEAN_SLACK), narrow(ladder, {})
                 if len(lean.ops) < len(plain.ops) and judge(lean) <= _LEAN_SHARE:

@@ -25,7 +25,7 @@ from codegen.lowering.registers import (
     park,
     saved_floats,
 )
-from codegen.lowering.tiling import LANES, Tile, Tiling, Tuning, plan_tiling, suits_a_pc, tiled
+from codegen.lowering.tiling import Tile, Tiling, Tuning, plan_tiling, tiled
 from codegen.model import Activation
 from codegen.model.arrays import Floats
 from codegen.targets import Family
@@ -34,7 +34,6 @@ from codegen.targets import Family
 Tally = Literal["magnitude", "negatives"]
 
 _HEIGHTS, _CURVE_HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4, 5, 6)
-_LARGE_HEIGHTS = (8,)
 _PLAIN_C_HEIGHTS = (4,)  # a compiler for a small core would spill more sums
 
 
@@ -310,8 +309,6 @@ class FixedDense(Activating):
         heights: tuple[int, ...] = _CURVE_HEIGHTS if self.curve else _HEIGHTS
         heights = heights if self.tuning.family.has_assembly else _PLAIN_C_HEIGHTS
         arithmetic = self.product.arithmetic._replace(row_bytes=self.row_bytes)
-        if self.product.is_narrow and suits_a_pc(self.weights.size, self.tuning):
-            heights, arithmetic = _LARGE_HEIGHTS, arithmetic._replace(registers=LANES)
         return plan_tiling(self.size, (self.input_words,), heights, arithmetic, self.tuning, len(FLOATS))
 
     @property

@@ -11,8 +11,7 @@ from codegen.lowering.tiling import Tiling
 from codegen.model.arrays import Floats
 
 FULL = 2.0**31
-_VECTOR_HALVES = 8
-_MOST_BYTE_PRODUCTS = 512  # of 16-bit weights and signed bytes, that a 32-bit sum can hold
+_VECTOR_WORDS, _WIDEST_VECTOR_WORDS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -47,11 +46,6 @@ class Product:
         return 2.0 ** (self.weight_bits - 1) - (1 if self.weight_bits < 32 else self.margin)
 
     @property
-    def largest_input(self) -> int:
-        """Of narrow ones. A vector's long sums round each to its upper byte, which must not overflow."""
-        return 2**15 - 1 - 128 * self.arithmetic.has_long_sums
-
-    @property
     def scales_rows(self) -> bool:
         """Whether each row of a curve has its own unit. That keeps small rows' bits, for 2 cycles each."""
         return self.is_narrow and self is not PAIRS
@@ -62,18 +56,25 @@ class Product:
 
     def helpers(self, tiling: Tiling) -> tuple[str, ...]:
         if tiling[0].by_rows:
-            return "half", "rolled"
-        halves = {PAIRS: ("half", "add_pair"), LONG_PAIRS: ("half",), HALVES: ("half_product",)}
-        return ("product",) if self is WORDS else halves.get(self, ())
+            return "half", "rolled", "lanes"
+        needs = {WORDS: ("product",), HALVES: ("half_product",), PAIRS: ("half", "add_pair")}
+        return needs.get(self, ("half",) if self.weight_bits == 16 else ())
 
     def columns(self, inputs: int) -> int:
         return -(-inputs // self.inputs_per_word)
 
     def vector_spans(self, inputs: int) -> list[range]:
-        """The loops along a row. Compilers vectorise only one that leaves no halves over."""
-        length = 2 * self.columns(inputs)
-        cuts = range(0, length, _MOST_BYTE_PRODUCTS if self.arithmetic.has_long_sums else length)
-        return [range(*ends) for ends in pairwise(sorted({*cuts, length - length % _VECTOR_HALVES, length}))]
+        """The loops along a row, in words. Compilers vectorise only one that leaves none over."""
+        words = self.columns(inputs)
+        cuts = {words - words % whole for whole in (_WIDEST_VECTOR_WORDS, _VECTOR_WORDS, 1)}
+        return [range(*ends) for ends in pairwise(sorted({0, *cuts}))]
+
+    def fills_lanes(self, span: range) -> bool:
+        return len(span) >= _WIDEST_VECTOR_WORDS
+
+    def row_starts(self, rows: int, inputs: int) -> list[int]:
+        """In the words of a tile that lies by rows."""
+        return [row // self.arithmetic.rows_per_word * self.columns(inputs) for row in range(rows)]
 
     def rounded(self, weights: Floats) -> Array:
         return np.rint(weights).astype(np.int64)
@@ -138,6 +139,20 @@ class Halves(Product):
         return total
 
 
+class ShiftedPairs(Product):
+    """Drops the lowest byte of each word's two products. Plain C takes far longer over a 64-bit sum."""
+
+    def add(self, start: Array, weights: Array, x: Array) -> Array:
+        columns, rows = (_in_whole_words(part.T.astype(np.int16)).astype(np.uint8) for part in (weights, x))
+        lost, batch = np.empty((rows.shape[1], columns.shape[1])), max(1, 2**18 // weights.size)
+        for first in range(0, len(lost), batch):
+            lowest = columns[:, None] * rows[:, first : first + batch, None]
+            lost[first : first + batch] = np.add.reduce(lowest[::2] + lowest[1::2], dtype=np.uint32)
+        kept = x.astype(np.float64) @ weights.T - lost[: len(x), : len(weights)]
+        sums: Array = start + (kept.astype(np.int64) >> self.dropped)
+        return sums
+
+
 class Overlapping(Product):
     """Multiplies bytes without unpacking them, as 16-bit weights whose lower byte is the neighbour's.
 
@@ -181,6 +196,8 @@ _SHIFTING = Arithmetic(Cost(3, 10), rows_per_word=2)
 WORDS = Product("words", 32, 32, 1e-4 * FULL, 5e-8, 0, 8, _PLAIN, 4)
 HALVES = Halves("halves", 16, 16, FULL / 8, 7e-5, 2, 8, _STACKED, 2)
 PAIRS = Product("pairs", 16, 0, FULL / 8, 7e-5, 2, 8, _PAIRED, 2)
-LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _PAIRED._replace(has_long_sums=True), 2.3)
+LONG_PAIRS = Product("long pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _PLAIN._replace(has_long_sums=True), 2.3)
 BYTES = Product("bytes", 8, 0, FULL / 8, 7e-4, 2, 4, _UNPACKING, 1.2)
 OVERLAPPING_BYTES = Overlapping("overlapping bytes", 8, -8, FULL / 8, 7e-4, 2, 4, _SHIFTING, 1)
+# In place of long pairs, where there is no assembly.
+SHIFTED_PAIRS = ShiftedPairs("shifted pairs", 16, 8, FULL / 8, 1e-5, 1, 4, _PAIRED, 2.3)

@@ -11,16 +11,19 @@ from codegen.lowering.floats import lower_on_floats
 from codegen.lowering.ops import CALL_BYTES, Array, Guard, Op, Repeat, Words, accumulate
 from codegen.lowering.paths import Calls, Path
 from codegen.lowering.schedules import FLOAT_ARITHMETIC
-from codegen.lowering.tiling import LANES, Tiling, Tuning, plan_tiling, suits_a_pc, tiled
+from codegen.lowering.tiling import Tiling, Tuning, plan_tiling, tiled
 from codegen.lowering.tiny import tiny_layers
 from codegen.lowering.windows import on_each_window
 from codegen.model import GRU, Activate, Activation, Convolution, Dense
 from codegen.model.arrays import Floats
 from codegen.model.rewrites import Step
+from codegen.targets import Family
 
 CORE_HEIGHTS = (4, 5, 6, 7, 8)
 VECTOR_HEIGHTS = (12,)  # three vectors of sums hide an addition's latency, and fit an Xtensa's registers
-_LARGE_HEIGHTS = (32,)  # a PC's vectors may hold eight sums each
+# A layer that overflows an Xtensa's cache takes tiles for a PC, whose vectors may hold eight sums each.
+_LARGE_WEIGHTS, _LARGE_HEIGHTS = 16_384, (32,)
+_LANES = tuple(f"lane {number}" for number in range(64))  # in place of registers
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -147,8 +150,8 @@ class RealKernels:
 def _lowered(steps: list[Step], tuning: Tuning, heights: tuple[int, ...]) -> list[Op | Repeat]:
     def dense(label: str, weights: Floats, biases: Floats, relu: bool = False) -> RealDense:
         shape = heights, FLOAT_ARITHMETIC
-        if suits_a_pc(weights.size, tuning):
-            shape = _LARGE_HEIGHTS, FLOAT_ARITHMETIC._replace(registers=LANES)
+        if tuning.family is Family.VECTOR and weights.size >= _LARGE_WEIGHTS:
+            shape = _LARGE_HEIGHTS, FLOAT_ARITHMETIC._replace(registers=_LANES)
         tiling = plan_tiling(len(weights), weights.shape[1:], *shape, tuning)
         weights, biases = ((array / (2 if relu else 1)).astype(np.float32) for array in (weights, biases))
         return RealDense(

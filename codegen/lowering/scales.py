@@ -12,6 +12,7 @@ from codegen.model import GRU, Dense, Layer
 from codegen.model.arrays import Floats
 
 _LEAST_FULL_SUM = 2  # without biases too, a sum's range must hold a curve's segments or a GRU's memory
+_LARGEST_NARROW_INPUT = 2**15 - 1
 _LEAST_NARROW_INPUT = 16  # rounding it then adds less than the product's margin
 
 
@@ -163,7 +164,7 @@ def largest_gain(scale: Scale, product: Product) -> float:
     """Of inputs on their way into a product. The weights' rounding may take half of its margin."""
     if not product.is_narrow:
         return 1
-    largest: float = min(product.largest_input, product.margin * 2.0**product.dropped / len(scale.unit))
+    largest: float = min(_LARGEST_NARROW_INPUT, product.margin * 2.0**product.dropped / len(scale.unit))
     return math.floor(largest / float(_reach(scale).max()) * 2**31) / 2**31
 
 

@@ -34,8 +34,6 @@ _LISTED_HEIGHT = 8  # two lines of flash
 _USUALLY_PARKED = 4
 _LEAST_FREE = 4  # registers: two for inputs and two for weights
 _CACHED_BYTES = 1008  # a tile's code must stay in an STM32F4's 1 KB instruction cache
-_LARGE_WEIGHTS = 16_384
-LANES = tuple(f"lane {number}" for number in range(64))  # in place of registers, on a PC
 _SCHEDULES: dict[Schedule, Schedule] = {}
 
 
@@ -181,11 +179,6 @@ def plan_tiling(
         return holding + sum(_price(tile, tuning.byte_price) for tile in tiling)
 
     return min(tilings, key=price)
-
-
-def suits_a_pc(weights: int, tuning: Tuning) -> bool:
-    """A layer that overflows an Xtensa's cache takes taller tiles than its registers hold."""
-    return tuning.family is Family.VECTOR and weights >= _LARGE_WEIGHTS
 
 
 def plan_listed(rows: int, columns: int, arithmetic: Arithmetic, tuning: Tuning) -> Tiling:

@@ -6,11 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS, Product
+from codegen.lowering.products import (
+    BYTES,
+    LONG_PAIRS,
+    OVERLAPPING_BYTES,
+    PAIRS,
+    SHIFTED_PAIRS,
+    WORDS,
+    Product,
+)
 from codegen.lowering.program import Program
 from codegen.lowering.rounding import with_errors_cancelled
 from codegen.lowering.tolerances import Checker, short_sample
 from codegen.model.arrays import Floats
+from codegen.options import Precision
+from codegen.targets import Family
 
 Rungs = dict[str, int]  # for each layer, its place among a ladder's products
 Move = tuple[str, int]  # a layer, and its new place
@@ -28,9 +38,13 @@ class Ladder(NamedTuple):
         return [label for label, rung in rungs.items() if self.products[rung].weight_bits > bits]
 
 
-INT16 = Ladder((PAIRS, LONG_PAIRS, WORDS), widest_share=1, room=0.8)
-INT8 = Ladder((BYTES, PAIRS, LONG_PAIRS), widest_share=0.5, room=1)
-INT8_IN_ASSEMBLY = INT8._replace(products=(OVERLAPPING_BYTES, *INT8.products))
+def ladder_for(precision: str, family: Family) -> Ladder:
+    pairs = PAIRS, LONG_PAIRS if family.has_assembly else SHIFTED_PAIRS
+    if precision == Precision.INT16:
+        return Ladder((*pairs, WORDS), widest_share=1, room=0.8)
+    overlapping = (OVERLAPPING_BYTES,) if family.has_assembly else ()
+    return Ladder((*overlapping, BYTES, *pairs), widest_share=0.5, room=1)
+
 
 _HOPEFUL = 1.15  # times the room: a program that is predicted to need more is not worth a whole check
 

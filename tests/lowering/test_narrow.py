@@ -19,7 +19,15 @@ from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.fixed_ops import FixedDense, FixedGru, Narrow, Quantise
 from codegen.lowering.lstm import FixedCells, hidden_scale
 from codegen.lowering.planner import assemble
-from codegen.lowering.products import BYTES, HALVES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
+from codegen.lowering.products import (
+    BYTES,
+    HALVES,
+    LONG_PAIRS,
+    OVERLAPPING_BYTES,
+    PAIRS,
+    SHIFTED_PAIRS,
+    WORDS,
+)
 from codegen.lowering.rounding import cancelling
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
@@ -78,7 +86,11 @@ def test_inputs_of_very_different_scales_keep_their_accuracy(precision, allowed)
 
 
 @settings(max_examples=60)
-@given(policies(), st.sampled_from([PAIRS, LONG_PAIRS, BYTES, OVERLAPPING_BYTES]), st.sampled_from([0, 500]))
+@given(
+    policies(),
+    st.sampled_from([PAIRS, LONG_PAIRS, SHIFTED_PAIRS, BYTES, OVERLAPPING_BYTES]),
+    st.sampled_from([0, 500]),
+)
 def test_no_input_can_overflow_a_weight_or_a_sum(policy, product, slack):
     """Interval arithmetic on the integers themselves."""
 

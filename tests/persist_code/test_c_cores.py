@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from codegen.lowering import lower
 from codegen.lowering.fixed import FixedKernels
 from codegen.lowering.planner import assemble
-from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, WORDS
+from codegen.lowering.products import BYTES, LONG_PAIRS, OVERLAPPING_BYTES, PAIRS, SHIFTED_PAIRS, WORDS
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS
 from codegen.model import Dense, Policy
@@ -40,6 +40,7 @@ from tests.support.policies import Seeded, raptor, shapes, with_every_layer, wit
 
 CORES = [target for target in TARGETS.values() if target.core]
 PRODUCTS = [WORDS, LONG_PAIRS, PAIRS, BYTES, OVERLAPPING_BYTES]
+PLAIN_PRODUCTS = [WORDS, SHIFTED_PAIRS, PAIRS, BYTES]
 SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("zig" not in HOST_COMPILERS)
 
 
@@ -59,8 +60,7 @@ def assert_same_bits(policy, program, files, on, flags, compiler=None):
     [
         (target, product)
         for target in TARGETS.values()
-        for product in PRODUCTS
-        if target.family.has_assembly or product is not OVERLAPPING_BYTES
+        for product in (PRODUCTS if target.family.has_assembly else PLAIN_PRODUCTS)
         if target.name != "cortex-m3" or product is WORDS  # its C is the same as that for rv32imc
     ],
     ids=lambda value: value.name,
@@ -114,7 +114,7 @@ def test_any_shape_of_tile_gives_the_twins_bits(policy, product, tuning, family)
 
 
 @settings(max_examples=8)
-@given(shapes(), st.sampled_from([WORDS, PAIRS, BYTES]), st.sampled_from(["-O0", "-Os", "-O3 -ffixed-r9"]))
+@given(shapes(), st.sampled_from(PLAIN_PRODUCTS), st.sampled_from(["-O0", "-Os", "-O3 -ffixed-r9"]))
 def test_a_cortex_m0_gives_the_twins_bits_at_any_shape(policy, product, flags):
     target = TARGETS["cortex-m0plus"]
     built = built_with(policy, product, TUNINGS[-1]._replace(family=target.family))
@@ -188,12 +188,14 @@ def test_a_large_layer_on_the_host_is_right_in_its_taller_tiles():
         assert not failures(policy, runner)
 
 
-@pytest.mark.parametrize("product", [PAIRS, LONG_PAIRS, BYTES], ids=lambda product: product.name)
+@pytest.mark.parametrize("product", [PAIRS, SHIFTED_PAIRS, BYTES], ids=lambda product: product.name)
 def test_long_rows_on_the_host_give_the_twins_bits_on_their_worst_inputs(product):
     weights = np.vstack([np.ones(1100), -np.ones(1100), Seeded().values(15, 1100)]) / 1100
     policy = Policy(Dense(weights, np.zeros(17), "ELU"))
     program, files = built_with(policy, product, TUNINGS[-1]._replace(family=HOST.family))
-    # Each row of these has one lower byte throughout, and the last is the largest of its scale.
+    # The last row of these is the largest of its scale.
     observations = np.linspace([1, -1], [1.9999, -1.9999], 257, dtype="f")[..., None].repeat(1100, axis=2)
-    with running(policy, HOST, compiler=CC, flags=["-O2", *STRICT], files=files) as runner:
-        assert np.array_equal(runner.run(observations), program.run(observations))
+    expected, compilers = program.run(observations), list(HOST_COMPILERS.values())
+    for compiler, flag in [(CC, "-DPOLICY_PORTABLE"), (CC, "-march=native"), (compilers[-1], "-xc++")]:
+        with running(policy, HOST, compiler=compiler, flags=["-O2", flag, *STRICT], files=files) as runner:
+            assert np.array_equal(runner.run(observations), expected)
