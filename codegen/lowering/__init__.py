@@ -133,7 +133,9 @@ def _floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
     if precision == Precision.FLOAT32:
         return is_tiny or sum(0.85 * layer.weights.size - 35 for layer in plain) < 4 * inputs + 20
     saved = sum(1.85 * layer.weights.size - 4 * layer.output_size - 45 for layer in plain)
-    return is_tiny and saved < 9 * inputs + (80 if family is Family.BURSTS else 20)
+    # An RP2350 also waits for their longer code, which only 8-bit weights soon make up for.
+    waited = (180 if precision == Precision.INT16 else 60) * (family is Family.BURSTS)
+    return is_tiny and saved < 9 * inputs + 20 + waited
 
 
 def _within_flash(

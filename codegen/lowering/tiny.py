@@ -8,15 +8,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from codegen.lowering.ops import Array, Op, accumulate
-from codegen.lowering.registers import FLOATS, FREE_FLOATS, Registers
+from codegen.lowering.registers import FLOATS, FREE_FLOATS, Registers, deal
 from codegen.model import Activation, Dense, Layer
 from codegen.model.arrays import Floats
 from codegen.targets import Family
 
 _MOST_WEIGHTS = 200  # each takes 8 bytes of code
-_MOST_LOOPED_WEIGHTS = 320  # where integers in as little code become faster
+_MOST_LOOPED_WEIGHTS = 400  # where integers in as little code become faster
 _LEAST_SPARE = 4  # registers for weights
-_SERIAL_TURN_WEIGHTS = 24  # an RP2350 waits longer for more code than a loop takes
+# An RP2350 waits for each byte of code. A plain loop takes as long as a turn with so many weights of each
+# layer, and such a share of them all.
+_SERIAL_TURN_WEIGHTS, _SERIAL_TURN_SHARE = 8, 1 / 16
 
 
 class Term(NamedTuple):
@@ -51,30 +53,53 @@ class Plan(NamedTuple):
         return bursts
 
 
+class Stage(NamedTuple):
+    """Each turn gets a few of a layer's inputs, and adds their share to all of its sums.
+
+    It computes them as rows of the layer before, whose own inputs stay `held`. Without one, it loads them.
+    """
+
+    layer: int
+    held: int
+    inputs: int
+    sums: int
+    turns: int
+
+    @property
+    def each(self) -> int:
+        return self.inputs // self.turns
+
+    @property
+    def registers(self) -> int:
+        return self.held + self.each + self.sums + _LEAST_SPARE
+
+    @property
+    def turn_weights(self) -> int:
+        return self.each * (self.held + bool(self.held) + self.sums)
+
+    @property
+    def suits_serial_flash(self) -> bool:
+        most = _SERIAL_TURN_WEIGHTS + _SERIAL_TURN_SHARE * self.inputs * (self.held + self.sums)
+        return self.turn_weights <= (2 if self.held else 1) * most
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TinyLayers(Op):
     """A NaN or an infinity reaches every result, so one guard at the end serves for the input too.
 
-    As in `RealDense`, a ReLU's weights are halved and its sum y becomes y + |y|. Each of `turns` takes some
-    of the first layer's rows, and adds their share to the second layer's sums.
+    As in `RealDense`, a ReLU's weights are halved and its sum y becomes y + |y|.
     """
 
     template, writes, helpers, gives_finite, guards_input = "tiny_layers", "real", ("rectify",), True, True
 
     matrices: tuple[Floats, ...]  # each row starts with its bias
     relus: tuple[bool, ...]
-    turns: int
+    stages: tuple[Stage, ...]
     is_fused: bool  # whether it has multiply-adds, which only a Cortex-M7 is quicker with
 
     @property
     def widths(self) -> list[int]:
         return [self.matrices[0].shape[1] - 1, *map(len, self.matrices)]
-
-    @property
-    def held(self) -> list[int]:
-        """The values of each layer that are in registers at once."""
-        inputs, first, *rest = self.widths
-        return [inputs, first // self.turns, *rest]
 
     @property
     def kernel(self) -> str:
@@ -85,19 +110,21 @@ class TinyLayers(Op):
 
     @property
     def code_bytes(self) -> int:
-        sizes = [matrix.size for matrix in self.matrices]
-        return 64 + 10 * (sum(sizes[:2]) // self.turns + sum(sizes[2:]))
+        return 64 + 10 * sum(stage.turn_weights + stage.sums for stage in self.stages)
 
     @property
     def _order(self) -> Array:
-        """Where each constant lies among the matrices: the second's biases, the turns, and the rest."""
-        numbers = np.arange(sum(matrix.size for matrix in self.matrices))
-        first, *rest = (matrix.T for matrix in self._shaped(numbers))
-        turns = [part.ravel() for part in np.split(first, self.turns, axis=1)]
-        if not rest:
-            return turns[0]
-        shared = np.hstack([turns, rest[0][1:].reshape(self.turns, -1)])
-        return np.concatenate([rest[0][0], shared, *rest[1:]], axis=None)
+        """Where each constant lies among the matrices. A stage has its biases, and then each turn's."""
+        numbers = self._shaped(np.arange(sum(matrix.size for matrix in self.matrices)))
+        parts = []
+        for stage in self.stages:
+            columns = numbers[stage.layer].T
+            turns = [columns[1:].reshape(stage.turns, -1)]
+            if stage.held:
+                rows = numbers[stage.layer - 1].reshape(stage.turns, stage.each, -1)
+                turns.insert(0, rows.swapaxes(1, 2).reshape(stage.turns, -1))
+            parts += [columns[0], np.hstack(turns).ravel()]
+        return np.concatenate(parts)
 
     def _shaped(self, values: Array) -> tuple[Array, ...]:
         parts = np.split(values, np.cumsum([matrix.size for matrix in self.matrices[:-1]], dtype=int))
@@ -113,29 +140,18 @@ class TinyLayers(Op):
         return (self.widths[0],)
 
     @property
-    def needed(self) -> int:
-        """Registers."""
-        held = self.held
-        return _LEAST_SPARE + max([sum(held[:3]), *(sum(held[i : i + 2]) for i in range(2, len(held)))])
-
-    @property
     def pool(self) -> Registers:
-        return FLOATS[: max(self.needed, len(FREE_FLOATS))]
+        return FLOATS[: max(len(FREE_FLOATS), *(stage.registers for stage in self.stages))]
 
-    @property
-    def saved(self) -> Registers:
-        return self.pool[len(FREE_FLOATS) :]
-
-    def plans(self) -> Iterator[Plan]:
-        """The first two layers lie side by side. The others then take turns at the two ends of the pool."""
-        pool, (width, rows, *later) = self.pool, self.held
-        sums, inputs = pool[:rows], pool[rows:][:width]
-        spare = pool[width + rows : len(pool) - sum(later[:1])]
-        yield Plan(inputs, sums, spare, self.is_fused)
-        for index, rows in enumerate(later):
-            inputs, sums = sums, pool[:rows] if index % 2 else pool[-rows:]
-            others = tuple(register for register in pool if register not in inputs + sums)
-            yield Plan(inputs, sums, spare if self.turns > 1 and not index else others, self.is_fused)
+    def plans(self) -> Iterator[tuple[Stage, Plan, Plan]]:
+        """Of the layer before, and of the stage's own. Stages' sums take turns at the pool's two ends."""
+        for index, stage in enumerate(self.stages):
+            sizes = {"held": stage.held, "spare": len(self.pool) - stage.registers + _LEAST_SPARE}
+            sizes |= {"values": stage.each, "sums": stage.sums}
+            hands = deal(self.pool, **dict(reversed(sizes.items())) if index % 2 else sizes)
+            held, spare, values, sums = (hands[name] for name in sizes)
+            later = spare if stage.turns > 1 else tuple(each for each in self.pool if each in held + spare)
+            yield stage, Plan(held, values, spare, self.is_fused), Plan(values, sums, later, self.is_fused)
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
         return replace(self, matrices=self._shaped(words[np.argsort(self._order)]))
@@ -152,19 +168,25 @@ class TinyLayers(Op):
 def tiny_layers(label: str, layers: Sequence[Layer], family: Family) -> TinyLayers | None:
     straight = Activation.RELU, Activation.IDENTITY
     dense = [layer for layer in layers if isinstance(layer, Dense) and layer.activation in straight]
-    most = _MOST_LOOPED_WEIGHTS if family is Family.BURSTS and len(dense) == 2 else _MOST_WEIGHTS
+    most = _MOST_LOOPED_WEIGHTS if family is Family.BURSTS else _MOST_WEIGHTS
     if not dense or len(dense) < len(layers) or sum(layer.weights.size for layer in dense) > most:
         return None
     relus = tuple(layer.activation is Activation.RELU for layer in dense)
     rows = (np.column_stack([layer.biases, layer.weights]).astype(np.float32) for layer in dense)
     matrices = tuple(matrix / 2 if relu else matrix for matrix, relu in zip(rows, relus, strict=True))
-    size, hidden, is_fused = dense[-1].output_size, dense[0].output_size, family is Family.DUAL_ISSUE
-    whole = TinyLayers(label=label, size=size, matrices=matrices, relus=relus, turns=1, is_fused=is_fused)
-    divisors = (turns for turns in range(1, hidden + 1 if dense[1:] else 2) if hidden % turns == 0)
-    possible = [op for turns in divisors if (op := replace(whole, turns=turns)).needed <= len(FLOATS)]
-    if family is Family.BURSTS:
-        weights = sum(layer.weights.size for layer in dense[:2])
-        possible = [op for op in possible if max(weights / _SERIAL_TURN_WEIGHTS, 2) <= op.turns] or possible[
-            -1:
-        ]
-    return next(iter(possible), None)
+    stages = []
+    for index in range(1 - len(dense) % 2, len(dense), 2):  # in pairs, after any odd one
+        held, (sums, inputs) = dense[index - 1].input_size if index else 0, dense[index].weights.shape
+        shapes = (Stage(index, held, inputs, sums, n) for n in range(1, inputs + 1) if inputs % n == 0)
+        if not (possible := [stage for stage in shapes if stage.registers <= len(FLOATS)]):
+            return None
+        suited = (stage for stage in possible if family is not Family.BURSTS or stage.suits_serial_flash)
+        stages.append(next(suited, possible[-1]))
+    return TinyLayers(
+        label=label,
+        size=dense[-1].output_size,
+        matrices=matrices,
+        relus=relus,
+        stages=tuple(stages),
+        is_fused=family is Family.DUAL_ISSUE,
+    )

@@ -10,7 +10,7 @@ from codegen.lowering import lower
 from codegen.model import Policy, Sequential
 from codegen.targets import TARGETS
 from codegen.toolchain.runner import Status
-from tests.support.builds import CORE, HOST, STRICT, failures, running
+from tests.support.builds import CORE, CORE_COMPILERS, HOST, STRICT, failures, running
 from tests.support.policies import Seeded
 
 SHAPES = [
@@ -18,7 +18,8 @@ SHAPES = [
     (4, (24, "RELU"), (3, "RELU")),
     (1, (5, "IDENTITY"), (1, "RELU"), (6, "RELU"), (2, "IDENTITY")),
     (2, (40, "RELU"), (1, "IDENTITY")),
-    (9, (2, "RELU")),
+    (36, (2, "RELU")),
+    (6, (12, "RELU"), (8, "RELU"), (2, "IDENTITY")),
 ]
 
 
@@ -37,6 +38,15 @@ def test_it_is_right_and_refuses_even_an_input_that_nothing_reads(shape, name):
         for poisoned in np.where(np.eye(shape[0]), -np.inf, 0.5):
             status, action = runner.step(poisoned)
             assert status is Status.NOT_FINITE and np.array_equal(action, before)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O3"])
+@pytest.mark.parametrize("compiler", sorted(CORE_COMPILERS.keys() - {"zig"}))
+def test_any_compiler_takes_the_inlined_kernel(compiler, level):
+    policy = Policy(Seeded().chain(*SHAPES[-1]))
+    assert len(lower(policy, CORE, "float32").program.ops[0].pool) > 16
+    with running(policy, compiler=CORE_COMPILERS[compiler], flags=[level, *STRICT]) as runner:
+        assert not failures(policy, runner)
 
 
 @pytest.mark.parametrize("precision", ["int16", "int8"])
