@@ -9,33 +9,23 @@ import pytest
 import codegen
 from codegen import CodegenError
 from codegen.model import MLP, Clip, Example, MultiAgent, Policy, Rescale, Sequential
-from tests.support.builds import has
 from tests.support.policies import Seeded, checkpoint
-from tests.support.rltools import build, replay
+from tests.support.rltools import HAS_HDF5, build, replay
 
 WRITABLE = {
     "mlp": "rlt::nn_models::mlp::NeuralNetwork<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
     "multi_agent": "rlt::nn_models::multi_agent_wrapper::Module<actor::CONFIG,Writable,actor::INPUT_SHAPE>",
 }
 NAMES = ["activations", "gru_fast", "mlp", "multi_agent", "ppo_double", "sac", "td3"]
-HAS_HDF5 = has("pkg-config", "h5cc")
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_current_rltools_trades_files_with_us(tmp_path, name):
     policy = codegen.load(checkpoint(f"{name}.h5"))
-    flags = [f"-DLOAD={WRITABLE.get(name, 'actor::TYPE::CHANGE_CAPABILITY<Writable>')}"]
-    files = ["saved.tar"]
-    if HAS_HDF5:
-        flags += [
-            "-DWITH_HDF5",
-            *subprocess.check_output(["pkg-config", "--cflags", "--libs", "hdf5"], text=True).split(),
-        ]
-        files.append("saved.h5")
-    build(policy, tmp_path, "current", *flags)
+    build(policy, tmp_path, "current", WRITABLE.get(name, "actor::TYPE::CHANGE_CAPABILITY<Writable>"))
     expected = policy.example.actions.ravel()
     assert np.abs(replay(tmp_path) - expected).max() < 1e-6
-    for file in files:
+    for file in ["saved.tar", *["saved.h5"] * HAS_HDF5]:
         codegen.save(policy, tmp_path / file)
         assert np.abs(replay(tmp_path, file)[0] - expected).max() < 1e-6
     theirs = codegen.load(tmp_path / "written_by_rltools.h")
