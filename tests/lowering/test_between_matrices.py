@@ -30,8 +30,7 @@ from codegen.model.probes import probes
 from codegen.persist_code.c import c_files
 from codegen.targets import TARGETS
 from codegen.toolchain.bench import count_cycles
-from tests.persist_code.test_c_cores import SANITISERS
-from tests.support.builds import CORE, HOST, STRICT, running
+from tests.support.builds import CORE, HOST, SANITISED, STRICT, running
 from tests.support.policies import Seeded
 
 SMALL_CORE = TARGETS["cortex-m0plus"]
@@ -92,7 +91,7 @@ def test_the_compiled_code_gives_the_twins_bits(case):
     policy = CASES[case]()
     observations = probes(policy, 3)
     for target, on, product, flags in (
-        (SMALL_CORE, HOST, WORDS, ["-O1", *SANITISERS]),
+        (SMALL_CORE, HOST, WORDS, SANITISED),
         (SMALL_CORE, SMALL_CORE, PAIRS, ["-Os"]),
     ):
         program = built(policy, target, product)

@@ -23,6 +23,7 @@ from tests.support.builds import (
     FIRMWARE,
     HOST,
     HOST_COMPILERS,
+    SANITISED,
     STRICT,
     failures,
     running,
@@ -38,9 +39,8 @@ from tests.support.policies import (
     with_imported_layers,
 )
 
-LEVELS = ["-O0", "-O2", "-O3", "-Os", "-Ofast -flto"]
+LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
 BUILDS = {level: f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS} | FIRMWARE
-SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
 @cache
@@ -88,14 +88,14 @@ def test_any_architecture_on_the_core(policy):
 @given(policies())
 def test_any_architecture_in_plain_c(policy):
     compiler = next(iter(HOST_COMPILERS.values()))
-    flags = ["-std=c99", "-O1", *STRICT, *SANITISERS * ("zig" not in HOST_COMPILERS)]
+    flags = ["-std=c99", *STRICT, *SANITISED]
     for tuned_for in (CORE, HOST):
         with running(policy, HOST, tuned_for, compiler, flags) as runner:
             assert not failures(policy, runner)
 
 
-@pytest.mark.parametrize("tuning", TUNINGS[::2], ids=str)
-def test_each_kind_of_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
+@pytest.mark.parametrize("tuning", TUNINGS, ids=str)
+def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
     for policy, files in both_families(tuning):
         observations, results = probes(policy, 4), []
         for flags in (["-Os"], ["-Os", "-DPOLICY_PORTABLE"]):
@@ -146,7 +146,7 @@ def test_every_build_for_the_core_is_clean_and_right(compiler, build):
     ["-O0", "-O2", "-Ofast -flto -march=native", "-O1 -x c++ -std=c++11", "sanitised"],
 )
 def test_every_build_for_the_host_is_clean_and_right(compiler, flags):
-    options = ["-O1", *SANITISERS * (compiler != "zig")] if flags == "sanitised" else flags.split()
+    options = SANITISED if flags == "sanitised" else flags.split()
     for policy, files in both_families():
         with running(
             policy, HOST, HOST, HOST_COMPILERS[compiler], suited([*options, *STRICT], compiler), files

@@ -30,6 +30,7 @@ from tests.support.builds import (
     FIRMWARE,
     HOST,
     HOST_COMPILERS,
+    SANITISED,
     STRICT,
     failures,
     running,
@@ -41,7 +42,6 @@ from tests.support.policies import Seeded, raptor, shapes, with_every_layer, wit
 CORES = [target for target in TARGETS.values() if target.core]
 PRODUCTS = [WORDS, LONG_PAIRS, PAIRS, BYTES, OVERLAPPING_BYTES]
 PLAIN_PRODUCTS = [WORDS, SHIFTED_PAIRS, PAIRS, BYTES]
-SANITISERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * ("zig" not in HOST_COMPILERS)
 
 
 def built_with(policy, product, tuning):
@@ -69,7 +69,7 @@ def test_tuned_and_plain_kernels_give_the_twins_bits(target, product):
     policy = with_every_layer()
     program, files = built_with(policy, product, TUNINGS[1]._replace(family=target.family))
     if target is HOST:
-        assert_same_bits(policy, program, files, HOST, ["-std=c99", "-O1", *STRICT, *SANITISERS], CC)
+        assert_same_bits(policy, program, files, HOST, ["-std=c99", *STRICT, *SANITISED], CC)
         return
     assert_same_bits(policy, program, files, target, ["-std=c99", "-Os", *STRICT])
     if target.name in ("cortex-m4f", "cortex-m0plus"):
@@ -99,7 +99,7 @@ def test_the_shortcuts_of_a_policy_without_gates_give_the_twins_bits(product, ke
     assert not [name for name in kernels if name not in files["policy.h"]]
     assert program.matrices[0].tiling[0].schedule.ending and program.matrices[1].stacked
     assert_same_bits(policy, program, files, CORE, ["-Os", *STRICT])
-    assert_same_bits(policy, program, files, HOST, ["-O1", *STRICT, *SANITISERS], CC)
+    assert_same_bits(policy, program, files, HOST, [*STRICT, *SANITISED], CC)
 
 
 @settings(max_examples=16)
@@ -125,7 +125,7 @@ def test_a_cortex_m0_gives_the_twins_bits_at_any_shape(policy, product, flags):
 def test_zig_builds_the_imported_layers_for_each_core(tmp_path, target):
     policy = with_imported_layers()
     _, files = built_with(policy, PAIRS, TUNINGS[-1]._replace(family=target.family))
-    if target.name not in ("cortex-m0plus", "cortex-m4f"):
+    if target.name not in ("cortex-m0plus", "cortex-m4f", "rv32imc"):
         # To link for a new core, Zig first spends seconds on its runtime.
         (tmp_path / "policy.h").write_text(files["policy.h"])
         (tmp_path / "main.c").write_text(render("harness/core.c", checks=True))

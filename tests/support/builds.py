@@ -62,6 +62,9 @@ HOST_COMPILERS = available(gcc=[Compiler(("gcc",))], clang=[Compiler(("clang",))
 CXX_COMPILERS = available(gcc=[Compiler(("g++",))], clang=[Compiler(("clang++",))]) or {
     "zig": zig(HOST, "c++")
 }
+# Unoptimised, so that no faulty access is dropped unseen; it also compiles in a third of the time.
+_SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+SANITISED = ["-O0", *_SANITISERS * ("zig" not in HOST_COMPILERS)]
 CC, CXX, CORE_CC = (next(iter(found.values())) for found in (HOST_COMPILERS, CXX_COMPILERS, CORE_COMPILERS))
 
 
