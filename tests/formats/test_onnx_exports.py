@@ -1,6 +1,7 @@
 """Files that PyTorch's two exporters wrote, against PyTorch's own actions."""
 
 import shutil
+from functools import cache
 
 import numpy as np
 import onnx
@@ -25,6 +26,7 @@ LAYERS = {
 EXPORTS = ["script-11", "script-17-dynamic", "dynamo-18", "dynamo-20-dynamic"]
 
 
+@cache
 def exported(name, export="dynamo-18"):
     return load_raw(ONNX / f"{name}-{export}.onnx", output="mu" if name == "heads" else None)
 
