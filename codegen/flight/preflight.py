@@ -190,8 +190,9 @@ def _started(airframe: Airframe, dt: float, rng: np.random.Generator) -> State:
 
 
 def _sensed(state: State, rng: np.random.Generator) -> Situation:
+    exact = {name: getattr(state, name) for name in Situation._fields[:4]}
     position, velocity, quaternion, rates = (
-        rng.normal(getattr(state, name), STANDARD_NOISE[name]) for name in Situation._fields[:4]
+        values + STANDARD_NOISE[name] * rng.standard_normal(values.shape) for name, values in exact.items()
     )
     still, unit = np.zeros_like(position), quaternion / np.linalg.norm(quaternion, axis=0)
     return Situation(position, velocity, unit, rates, target_velocity=still, target_acceleration=still)

@@ -62,7 +62,7 @@ def _sigmoid(x: Floats) -> Floats:
 
 
 def _gelu_tanh(x: Floats, factor: float) -> Floats:
-    result: Floats = 0.5 * x * (1 + np.tanh(factor * (x + 0.044715 * x**3)))
+    result: Floats = 0.5 * x * (1 + np.tanh(factor * (x + 0.044715 * x * x * x)))
     return result
 
 

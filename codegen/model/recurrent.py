@@ -36,8 +36,9 @@ class Recurrent(Remembering):
 
     def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
         weights, biases = self.weights_hidden.T.astype(dtype), self.biases_hidden.astype(dtype)
-        parts = np.split(memory, memory.shape[-1] // self.output_size, axis=-1)
-        states = np.empty((*x.shape[:2], self.output_size), dtype)
+        size = self.output_size
+        parts = [memory[..., first : first + size] for first in range(0, memory.shape[-1], size)]
+        states = np.empty((*x.shape[:2], size), dtype)
         for index, driven in enumerate(linear(x, self.weights_input, self.biases_input, dtype)):
             parts = self.advance(driven, parts[0] @ weights + biases, parts)
             states[index] = parts[0]
@@ -90,7 +91,8 @@ class LSTM(Recurrent):
         return "lstm"
 
     def advance(self, driven: Floats, recalled: Floats, memory: list[Floats]) -> list[Floats]:
-        admit, keep, candidate, show = np.split(driven + recalled, 4, axis=-1)
+        sums, size = driven + recalled, self.output_size
+        admit, keep, candidate, show = (sums[..., gate * size : (gate + 1) * size] for gate in range(4))
         sigmoid = Activation.SIGMOID
         cell = sigmoid(keep) * memory[1] + sigmoid(admit) * np.tanh(candidate)
         return [sigmoid(show) * np.tanh(cell), cell]

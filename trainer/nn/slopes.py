@@ -17,13 +17,14 @@ def _fast_tanh(x: Array) -> Array:
 
 
 def _gelu_tanh(x: Array, factor: float) -> Array:
-    gate = np.tanh(factor * (x + 0.044715 * x**3))
+    gate = np.tanh(factor * (x + 0.044715 * x * x * x))
     result: Array = 0.5 * (1 + gate + x * (1 - gate * gate) * factor * (1 + 3 * 0.044715 * x * x))
     return result
 
 
 def _gelu_erf(x: Array, y: Array) -> Array:
-    below = np.where(x == 0, 0.5, y / np.where(x == 0, 1, x))
+    ratio = y / np.where(x == 0, 1, x)
+    below = np.where(x == 0, 0.5, ratio)
     result: Array = below + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
     return result
 

@@ -21,10 +21,11 @@ class Operation:
     def __init__(self, node: NodeProto, opset: int) -> None:
         # The evaluator's older BatchNormalization uses the batch's own statistics, unlike the specification.
         self.node, self.opset = node, max(opset, 15) if node.op_type == "BatchNormalization" else opset
-        self._evaluator: ReferenceEvaluator | None = None
+        self._kernel: Any = None
         # Reading a protobuf's fields takes as long as running a small node.
         self.inputs, self.outputs = list(node.input), [name for name in node.output if name]
-        self.description, self._pools = described(node), node.op_type == "MaxPool"
+        self._slots, self._pools = list(node.output), node.op_type == "MaxPool"
+        self.description = described(node)
 
     def output_shapes(self, arguments: Sequence[Tensor | None]) -> list[tuple[int, ...]]:
         """Checks the node against its specification, and tells what running it would cost."""
@@ -58,11 +59,12 @@ class Operation:
         if self._pools:
             node, arguments = _padded_apart(node, *arguments)
         try:
-            if self._evaluator is None:  # for a bare node, it would assume the newest opset
-                self._evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self.opset})
+            if self._kernel is None:  # for a bare node, the evaluator would assume the newest opset
+                evaluator = ReferenceEvaluator(GraphProto(node=[node]), opsets={"": self.opset})
+                (self._kernel,) = evaluator.rt_nodes_  # called directly, it takes half the time
             with np.errstate(all="ignore"):
-                feeds = dict(zip(self.inputs, arguments, strict=True))
-                results = self._evaluator.run(self.outputs, feeds)
+                named = dict(zip(self._slots, self._kernel.run(*arguments), strict=False))
+            results = [named[name] for name in self.outputs]
         except Exception as error:
             raise CodegenError(f"ONNX's evaluator cannot run it: {quoted(str(error))}") from None
         return [widened(np.asarray(result)) for result in results]
