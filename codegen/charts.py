@@ -33,7 +33,8 @@ def line_chart(
 
     curves = []
     for index, pair in enumerate(lines.values()):
-        xs, ys = np.broadcast_arrays(*(np.atleast_2d(np.asarray(values, float)) for values in pair))
+        tables = [np.array(values, float, ndmin=2) for values in pair]
+        xs, ys = np.broadcast_arrays(*tables)
         for points in np.stack([xs, ys], -1):
             finite = points[np.isfinite(points).all(1)]
             curves.append((index, finite[:: math.ceil(len(finite) / _MOST_POINTS) or 1], len(ys)))

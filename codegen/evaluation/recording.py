@@ -91,6 +91,8 @@ class _Recorder:
         if self._steps < _LONGEST_TRACE:
             totals = (each[:, None] for each in (returns, returns if errors is None else errors))
             columns = self._inputs, self._actions, *totals
-            self.trace.append([np.where(running[:_TRACED, None], each[:_TRACED], np.nan) for each in columns])
+            shown, traced = running[:_TRACED, None], [each[:_TRACED] for each in columns]
+            row = [np.where(shown, each, np.nan) for each in traced]
+            self.trace.append(row)
         self._steps += 1
         self._stepped()

@@ -39,7 +39,8 @@ def check_log(policy: Policy, library: Library, log: FlightLog, tolerance: float
             f"the log's numbers, of {log.digits} digits at most, are too coarse to prove anything;"
             ' print them with "%.9g"'
         )
-    allowed = 2 * tolerance * size + np.minimum(rounding, _MOST_ROUNDING * size)
+    excused = np.minimum(rounding, _MOST_ROUNDING * size)
+    allowed = 2 * tolerance * size + excused
     if drives_rotors(policy) and np.abs(logged).max() <= 1:
         actions = actions.clip(-1, 1)  # the firmware may have logged them after its clamp
     errors = np.nan_to_num(np.abs(logged - actions), nan=np.inf, posinf=np.inf)

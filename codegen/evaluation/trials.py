@@ -178,6 +178,8 @@ def _seen_from(targets: Floats, vehicles: Floats) -> Floats:
     seen[:, :6] -= targets[:, :6]
     # Each pair turns as a complex number does; the quaternion's w and z, and x and y, by half the yaw.
     real, imaginary = [0, 3, 13, 6, 7], [1, 4, 14, 9, 8]
-    turned = (seen[:, real] + 1j * seen[:, imaginary]) * np.exp(-1j * targets[:, 9:] * [1, 1, 1, 0.5, 0.5])
+    pairs, angles = seen[:, real] + 1j * seen[:, imaginary], targets[:, 9:] * [1, 1, 1, 0.5, 0.5]
+    turns = np.exp(-1j * angles)
+    turned = pairs * turns
     seen[:, real], seen[:, imaginary] = turned.real, turned.imag
     return seen

@@ -49,7 +49,8 @@ class Aircraft:
 def hover_speeds(airframe: Airframe) -> Floats:
     """Of each rotor. One that cannot give its share reads 0 or 1."""
     speeds = np.linspace(0, 1, 1001)
-    curve = np.maximum.accumulate(np.polyval(airframe.thrust_curve[::-1], speeds))
+    thrusts = np.polyval(airframe.thrust_curve[::-1], speeds)
+    curve = np.maximum.accumulate(thrusts)
     result: Floats = np.interp(np.linalg.solve(mixing(airframe), [GRAVITY, 0, 0, 0]), curve, speeds)
     return result
 

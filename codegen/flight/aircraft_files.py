@@ -169,7 +169,8 @@ def _inertia(matrix: Floats, inverse: Floats) -> Floats:
     diagonal, inverted = np.diag(matrix), np.diag(inverse)
     if (inverted <= 0).any() or not np.allclose(diagonal, 1 / inverted, rtol=0.05, atol=1e-6):
         raise CodegenError("J_inv is not the inverse of J")
-    if np.abs(matrix - np.diag(diagonal)).max() > 0.1 * diagonal.min():
+    across = matrix - np.diag(diagonal)
+    if abs(across).max() > 0.1 * diagonal.min():
         raise CodegenError("J is far from diagonal, and the model has the body's axes as its principal ones")
     inertia: Floats = 1 / inverted
     return inertia

@@ -123,7 +123,8 @@ class Dynamics:
 def _attitude_matrices(inertia: Array, dt: float) -> tuple[list[Array], Array]:
     """From a stage's terms to the next stage's attitude, and from all stages' terms to the step's."""
     products = np.zeros((7, 3, 7))
-    products[:3, :, :3] = -_CROSS * inertia / inertia[:, None, None]
+    gyroscopic: Array = -_CROSS * inertia
+    products[:3, :, :3] = gyroscopic / inertia[:, None, None]
     products[3:, :, 3:] = 0.5 * _PRODUCT[:, :, 1:].transpose(0, 2, 1)
     slope = np.hstack([np.zeros((7, 7)), np.eye(7, 3), products.reshape(7, -1)])
     stages = [np.eye(*slope.shape) + time * dt * slope for time in _STAGE_TIMES]

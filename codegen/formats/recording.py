@@ -75,7 +75,8 @@ class Recording:
         signs = np.random.default_rng(0).choice([-1, 1], observations.shape)
         moved = np.abs(policy.run(observations + signs * self.log.rounding(observations)) - actions).max()
         size = np.abs(recorded).max(axis=2, keepdims=True).clip(min=1)
-        rounding = np.minimum(3 * moved + self.log.rounding(recorded), _COARSEST_LOG * size)
+        explained, most = 3 * moved + self.log.rounding(recorded), _COARSEST_LOG * size
+        rounding = np.minimum(explained, most)
         error = np.abs(actions - recorded)
         error[(np.abs(recorded) == 1) & (actions * recorded > 1)] = 0  # logged after the firmware's clamp
         if (error <= _LOG_TOLERANCE * size + rounding).all():
@@ -124,5 +125,6 @@ def _thinned(episodes: list[Floats]) -> Floats:
     length = min(len(steps), _KEPT_STEPS)
     count = _KEPT_ROWS // length
     starts = np.linspace(0, len(steps) - length, count).astype(int)
-    stretches: Floats = steps[starts + np.arange(length)[:, None], np.arange(count) % sequences]
+    rows, columns = starts + np.arange(length)[:, None], np.arange(count) % sequences
+    stretches: Floats = steps[rows, columns]
     return stretches

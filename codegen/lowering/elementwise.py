@@ -43,7 +43,8 @@ class Shift(Op):
         return not self.adds and (len(self.operands) > 1 or self.operands[0].coarser > 0)
 
     def run(self, value: Block) -> Block:
-        each = np.maximum(value.shift - [operand.coarser for operand in self.operands], 0)
+        beyond = value.shift - [operand.coarser for operand in self.operands]
+        each = np.maximum(beyond, 0)
         if self.adds and each.sum(axis=1).max() > self.largest:
             raise OverflowError
         return Block(value.integers, (each.sum if self.adds else each.max)(axis=1, keepdims=True))
@@ -64,7 +65,9 @@ class ShiftRight(Sweep):
 
     def run(self, value: Block) -> Array:
         shared, own = np.split(value.shift, 2, axis=1)
-        result: Array = value.integers >> np.minimum(shared + self.operand.coarser - own, 31)
+        behind = shared + self.operand.coarser - own
+        bits = np.minimum(behind, 31)
+        result: Array = value.integers >> bits
         return result
 
 

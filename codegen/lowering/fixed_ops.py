@@ -71,7 +71,8 @@ class Quantise(Sweep):
 
     def run(self, value: Floats) -> Block:
         peak = (value.view(np.uint32) >> 23 & 0xFF).max(axis=-1, keepdims=True).astype(np.int64)
-        shift = np.maximum(peak - self.floor, 0)
+        above: Array = peak - self.floor
+        shift: Array = np.maximum(above, 0)
         scaled = value * np.ldexp(self.gain, (157 - self.floor - shift).astype(np.int32))
         return Block(_paired(np.rint(scaled)) if self.narrow else scaled.astype(np.int64), shift)
 
@@ -93,9 +94,12 @@ def normalised(value: Block, headroom: int, furthest: int) -> Block:
     x, most = value.integers, value.shift + headroom
     magnitude = np.bitwise_or.reduce(x ^ (x >> 31), axis=-1, keepdims=True)
     room = np.minimum(31 - np.frexp(magnitude)[1], furthest)
-    left: Array = np.maximum(most - room, 0)
-    shift = np.where(magnitude == 0, 0, left)
-    return Block(x << np.minimum(most - shift, furthest), shift)
+    excess = most - room
+    left: Array = np.maximum(excess, 0)
+    shift: Array = np.where(magnitude == 0, 0, left)
+    raised: Array = most - shift
+    bits: Array = np.minimum(raised, furthest)
+    return Block(x << bits, shift)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -252,7 +256,9 @@ class Activating(Op):
     def run(self, value: Block) -> Block:
         sums = self.sums(value)
         if self.leak is not None:
-            sums = np.maximum(sums, 0) + 2 * multiply_high(np.minimum(sums, 0), np.array(self.slope))
+            above, below = np.maximum(sums, 0), np.minimum(sums, 0)
+            leaked = multiply_high(below, np.array(self.slope))
+            sums = above + 2 * leaked
         if self.curve:
             sums = self.curve(sums, value.shift + self.exponent)
         return Block(np.maximum(sums, 0) if self.relu else sums, value.shift)
@@ -550,9 +556,11 @@ class FixedGru(Op):
         block, memory = value
         driven, recalled = self.sums.run((block, self.narrow.scaled(memory) if self.narrow else memory))
         exponent = block.shift + self.exponent
-        gates = np.array([driven[:, row::3] + recalled[:, row::3] for row in (0, 1)])
+        both = [driven[:, row::3] + recalled[:, row::3] for row in (0, 1)]
+        gates = np.array(both)
         reset, forget = self.curve(gates, exponent) + 2**ONE_BITS
-        candidate = driven[:, 2::3] + 4 * multiply_high(reset, recalled[:, 2::3])
+        admitted = multiply_high(reset, recalled[:, 2::3])
+        candidate = driven[:, 2::3] + 4 * admitted
         change = (self.curve(candidate, exponent) >> self.excess) - memory
         result: Array = memory + 4 * multiply_high(forget, change)
         return result

@@ -96,7 +96,8 @@ class FixedCells(_CellsOp):
         admit, forget, show = (gates[:, gate::4] + _ONE for gate in (0, 1, 3))
         forget = np.maximum(forget, 0)
         change = multiply_high(admit, gates[:, 2::4]) - multiply_high(forget, fraction)
-        whole, fraction = np.divmod(whole * _ONE - (whole * forget >> 1) + fraction + 4 * change, _ONE)
+        total: Array = whole * _ONE - (whole * forget >> 1) + fraction + 4 * change
+        whole, fraction = np.divmod(total, _ONE)
         multiplier, exponent = map(np.array, self.to_segments)
         bent = self.curve(multiply_high(whole.clip(-16, 15) * 2**26 + (fraction >> 3), multiplier), exponent)
         return np.hstack([4 * multiply_high(show, bent), whole.clip(-self.largest, self.largest), fraction])

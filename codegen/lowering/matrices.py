@@ -80,7 +80,8 @@ class IntegerCalls:
         scale = scale.repeated(size)
         factor, offset = rescale.scale * scale.unit, rescale.offset.astype(np.float64)
         ends = factor * scale.low, factor * scale.high
-        low, high = np.minimum(*ends) + np.minimum(offset, 0), np.maximum(*ends) + np.maximum(offset, 0)
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        low, high = low + offset.clip(max=0), high + offset.clip(min=0)
         unit, exponent = scales.unit_of_terms(np.maximum(-low, high), np.abs(factor)), 0
         if (
             curve := None

@@ -63,7 +63,8 @@ def standardising(
         return None
     scale, full = np.where(used, scale, 1), np.where(used, wanted * FULL, 1)
     bounds = [np.where(used, bound, 0) / scale for bound in (clip.low, clip.high)] if clip else []
-    mean, reach = np.where(used, -offset / scale, 0), np.abs(np.stack([full / scale, *bounds])).max(axis=0)
+    centre, ends = -offset / scale, np.stack([full / scale, *bounds])
+    mean, reach = np.where(used, centre, 0), np.abs(ends).max(axis=0)
     if not (reach * scale <= _WIDEST_CLIP * full).all():
         return None
     top = 127 + np.frexp(1.001 * (np.abs(mean) + reach))[1]
@@ -106,7 +107,8 @@ class FixedNorm(Columns):
         x = multiply_high(value.integers, self.columns[:, 0])
         mean = 4 * multiply_high(x.sum(axis=1, keepdims=True) >> self.size_bits, np.array(self.share))
         x, shift = normalised(Block(x - mean, value.shift), self.headroom, 31)
-        squares = multiply_high(x, x).sum(axis=1, keepdims=True) + (self.epsilon >> np.minimum(2 * shift, 31))
+        bits: Array = np.minimum(2 * shift, 31)
+        squares = multiply_high(x, x).sum(axis=1, keepdims=True) + (self.epsilon >> bits)
         right = np.maximum(np.frexp(squares)[1] - 29, 0) // 2
         t = 2 * (squares >> 2 * right)
         root = self.first_guess[0] - multiply_high(t, np.array(self.first_guess[1]))

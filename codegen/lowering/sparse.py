@@ -58,9 +58,9 @@ class ActiveColumns(Sweep):
         """Whether it takes the negative side, and every column's value."""
         z, x = np.split(value, [self.size], axis=1)
         is_flipped = (z >= 0).sum(axis=1, keepdims=True) > self.length
-        return is_flipped, np.hstack(
-            [np.maximum(np.where(is_flipped, -z, z), 0), np.where(is_flipped, -x, 0)]
-        )
+        side, earlier = np.where(is_flipped, -z, z), np.where(is_flipped, -x, 0)
+        active = np.maximum(side, 0)
+        return is_flipped, np.hstack([active, earlier])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

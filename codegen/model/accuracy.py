@@ -70,9 +70,11 @@ def compare(
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
-    allowed = np.broadcast_to(tolerance.error * np.maximum(unit, size * tolerance.is_relative), error.shape)
+    scale = np.maximum(unit, size * tolerance.is_relative)
+    allowed = np.broadcast_to(tolerance.error * scale, error.shape)
     if tolerance.sizes and not isinstance(last, Argmax):
-        most = np.maximum(tolerance.error * np.array(tolerance.sizes), TOLERANCE * np.maximum(1, size))
+        of_each, least = tolerance.error * np.array(tolerance.sizes), TOLERANCE * size.clip(min=1)
+        most = np.maximum(of_each, least)
         allowed = np.minimum(allowed, most)
     share = float((error / allowed).max())
     if share > 1 and tolerance == FLOAT32:
@@ -112,5 +114,6 @@ def _float32_error(network: Layer, observations: Floats) -> Floats:
         for _ in range(_ROUNDING_TRIALS):
             rounded = network.run(observations + nudge * rng.normal(size=nudge.shape), np.float32)
             error = np.nan_to_num(np.abs(rounded - exact), posinf=0)
-            worst = np.maximum(worst, error.max(axis=(0, 2), keepdims=True))
+            largest = error.max(axis=(0, 2), keepdims=True)
+            worst = np.maximum(worst, largest)
     return worst

@@ -20,7 +20,8 @@ def probes(policy: Policy, steps: int) -> Floats:
     spread, sequences = usual_range(policy).spread, _noise(policy, steps, _GAINS)
     if (clip := policy.observation_clip) is not None:
         beyond = np.stack([clip.low - spread, clip.high + spread])
-        outside: Floats = np.where(np.isfinite(beyond), beyond, sequences[:, :2])
+        is_finite, inside = np.isfinite(beyond), sequences[:, :2]
+        outside: Floats = np.where(is_finite, beyond, inside)
         sequences = np.hstack([sequences, outside])
     return _as_float32(sequences)
 

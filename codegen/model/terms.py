@@ -77,7 +77,10 @@ class View:
             x, y, vector = vector[0], vector[1], vector.copy()
             vector[0], vector[1] = self._cosine * x + self._sine * y, self._cosine * y - self._sine * x
         if limit and self.limits is not UNLIMITED:
-            vector = vector * (limit / np.maximum(np.sqrt(np.add.reduce(vector * vector)), limit))
+            squared: Array = np.add.reduce(vector * vector)
+            length: Array = np.sqrt(squared)
+            bound: Array = np.maximum(length, limit)
+            vector = vector * (limit / bound)
         return vector
 
     @cached_property

@@ -99,7 +99,8 @@ class L2Norm(Sized):
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         x = x.astype(dtype)
-        result: Floats = x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), self.epsilon)
+        length = np.linalg.norm(x, axis=-1, keepdims=True)
+        result: Floats = x / length.clip(min=self.epsilon)
         return result
 
 

@@ -127,7 +127,8 @@ class _Problem:
             table = np.column_stack([*drives, *self.others[axis], self.measured[:, axis]])
             table -= table[rows].mean(0)
             white = _filtered(table, self.whitening[axis])[rows] * self.weights[:, [axis]]
-            system = white[kept] if prior is None else np.vstack([white[kept], prior])
+            chosen = white[kept]
+            system = chosen if prior is None else np.vstack([chosen, prior])
             solved: Array = np.linalg.lstsq(system[:, :-1], system[:, -1])[0]
             driven[:, axis] = table[:, : len(drives)] @ solved[: len(drives)]
             residuals[:, axis] = table[:, -1] - table[:, :-1] @ solved
@@ -143,7 +144,8 @@ class _Problem:
         if slopes[1] < 0:  # a curve that bends down is a sagging battery's, and extrapolates badly
             slopes = regress(0, powers, np.array([idle, 1e6 * np.eye(len(idle))[1]]))
             slopes[1] = 0
-        curve = np.array([means[-1] - means[:-1] @ slopes, *slopes[:2]])
+        constant = means[-1] - means[:-1] @ slopes
+        curve = np.array([constant, *slopes[:2]])
 
         thrusts = np.polyval(curve[::-1], speeds) / 4
         roll, pitch, yaw = _delayed(thrusts @ _SIGNS.T, delay).T

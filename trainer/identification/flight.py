@@ -65,7 +65,8 @@ def _averaged(signal: Signal, edges: Array) -> Array:
     """Between each two edges, the mean of the line through the samples."""
     time = np.union1d(signal.time, edges)
     values = signal.at(time)
-    areas = np.diff(time)[:, None] * (values[1:] + values[:-1]) / 2
+    widths, heights = np.diff(time)[:, None], values[1:] + values[:-1]
+    areas = widths * heights / 2
     integral = np.cumulative_sum(areas, axis=0, include_initial=True)
     means: Array = np.diff(integral[np.searchsorted(time, edges)], axis=0) * HZ
     return means

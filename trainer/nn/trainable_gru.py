@@ -40,7 +40,8 @@ class TrainableGRU(TrainableLayer):
             gates = output[..., :-size, :] = 0.5 + 0.5 * tanh(gate_sums)
             candidate_sums += gates[..., :size, :] * recall[..., -size:, :]
             candidate = output[..., -size:, :] = tanh(candidate_sums)
-            hidden = np.add(candidate, gates[..., size:, :] * (old - candidate), out=tape.y[step])
+            change, hidden = gates[..., size:, :] * (old - candidate), tape.y[step]
+            np.add(candidate, change, out=hidden)
         memory[...] = hidden
 
     def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:

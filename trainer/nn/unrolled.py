@@ -101,7 +101,9 @@ class _GRU(_Layer):
         candidate = self._candidates[step] = tanh(sums[3])
         change = self.memories[step] - candidate
         change *= gates[1]
-        self.memories[step + 1] = np.add(candidate, change, out=self.outputs[step])
+        output = self.outputs[step]
+        np.add(candidate, change, out=output)
+        self.memories[step + 1] = output
 
     def turn(self) -> None:
         slope, sums, slopes = SLOPES[self.trainable.layer.activation], self._blocks, self._d_blocks
@@ -157,7 +159,8 @@ class Unrolled:
 
     def forward(self, step: int, x: Array) -> Array:
         if self._scaling:
-            np.multiply(x - self._scaling.mean, self._scaling.precision, out=self._inputs[step])
+            centred, scaled = x - self._scaling.mean, self._inputs[step]
+            np.multiply(centred, self._scaling.precision, out=scaled)
         else:
             self._inputs[step] = x
         for layer in self._layers:

@@ -64,7 +64,8 @@ class DynamicsGradient:
         def zeros(*shape: int) -> Array:
             return np.zeros_like(speeds, shape=(*shape, count))
 
-        effects = zeros(4, 4) + mixing(airframe).astype(speeds.dtype)[..., None]
+        mixed = mixing(airframe).astype(speeds.dtype)[..., None]
+        effects = zeros(4, 4) + mixed
         effects[1:3] += dynamics.imbalance()[:, None] * effects[0]
         effects *= state.response[:, None] * state.gains
         lift = (((square * speeds + linear) * speeds + constant) * effects[0]).sum(1, keepdims=True)
@@ -84,7 +85,8 @@ class DynamicsGradient:
             self._spinning[:, following, axis] = coupling * rates[:, last]
             self._spinning[:, last, axis] = coupling * rates[:, following]
 
-        self._left = np.where(track["rotors"][:-1] < track.setpoints, state.rise[-1], state.fall[-1])
+        is_rising, rise, fall = track["rotors"][:-1] < track.setpoints, state.rise[-1], state.fall[-1]
+        self._left = np.where(is_rising, rise, fall)
         self._dt, self._drag = dt, dynamics.disturbances.drag
         self.all, self._wrench = zeros(MOTION + 4), zeros(4)
         self.motion, self._rotors = self.all[:MOTION], self.all[MOTION:]
