@@ -52,6 +52,15 @@ class Plan(NamedTuple):
             pairs, weights = pairs[len(weights) :], self.spare[len(self.partial) :]
         return bursts
 
+    @property
+    def total(self) -> list[tuple[str, str, str]]:
+        """(result, left, right) for each step in adding up the sums. Two chains hide each other's waits."""
+        steps, chains = [], list(self.sums[:2])
+        for index, value in enumerate(self.sums[2:]):
+            steps.append((self.spare[index % 2], chains[index % 2], value))
+            chains[index % 2] = self.spare[index % 2]
+        return [*steps, (self.spare[0], chains[0], chains[1])] if chains[1:] else []
+
 
 class Stage(NamedTuple):
     """Each turn gets a few of a layer's inputs, and adds their share to all of its sums.
@@ -85,7 +94,7 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TinyLayers(Op):
-    """A NaN or an infinity reaches every result, so one guard at the end serves for the input too.
+    """A NaN or an infinity reaches every result, so a guard on their total serves for the input too.
 
     As in `RealDense`, a ReLU's weights are halved and its sum y becomes y + |y|.
     """
@@ -160,7 +169,7 @@ class TinyLayers(Op):
         for matrix, relu in zip(self.matrices, self.relus, strict=True):
             value = accumulate(matrix[:, 0], matrix[:, 1:], value)
             value = value + np.abs(value) if relu else value
-        if not np.isfinite(value).all():
+        if not np.isfinite(np.abs(value).sum(axis=-1)).all():
             raise OverflowError
         return value
 
