@@ -15,7 +15,9 @@ from codegen.persist_code.cpp import cpp_files
 from codegen.persist_code.rendering import render
 from codegen.toolchain.compilers import find_cpp_compiler
 
-_FLAGS = ("-x", "c++", "-std=c++14", "-O0", "-fno-exceptions")
+# gcc gives freed memory back only at its second collection. These bring that before it parses large weights.
+_EARLY_COLLECTION = ("--param=ggc-min-expand=1", "--param=ggc-min-heapsize=65536")
+_FLAGS = ("-x", "c++", "-std=c++14", "-O0", "-fno-exceptions", *_EARLY_COLLECTION)
 
 
 def replay_cpp(policy: Policy, program: Program, observations: Floats) -> tuple[Floats, Floats]:
