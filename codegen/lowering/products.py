@@ -56,7 +56,7 @@ class Product:
 
     def helpers(self, tiling: Tiling) -> tuple[str, ...]:
         if tiling[0].by_rows:
-            return "half", "rolled", "lanes"
+            return "half", "unrolled", "lanes"
         needs = {WORDS: ("product",), HALVES: ("half_product",), PAIRS: ("half", "add_pair")}
         return needs.get(self, ("half",) if self.weight_bits == 16 else ())
 

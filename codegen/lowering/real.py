@@ -46,8 +46,13 @@ class RealDense(Op):
         return f"dense_{self.inputs}x{self.size}{'_relu' if self.relu else ''}"
 
     @property
+    def unrolled(self) -> int | None:
+        """Turns of the plain C. Taking one at a time, clang spills the sums of a PC's tiles."""
+        return 4 if self.tiling[0].rows in _LARGE_HEIGHTS else None
+
+    @property
     def helpers(self) -> tuple[str, ...]:
-        return ("rectify",) if self.relu else ()
+        return ("rectify",) * self.relu + ("unrolled",) * bool(self.unrolled)
 
     @property
     def code_bytes(self) -> int:
