@@ -40,6 +40,13 @@ def test_it_is_right_and_refuses_even_an_input_that_nothing_reads(shape, name):
             assert status is Status.NOT_FINITE and np.array_equal(action, before)
 
 
+def test_a_loop_may_have_more_turns_than_a_byte_counts():
+    policy, on = Policy(Seeded().dense(307, 1)), TARGETS["cortex-m33"]
+    assert lower(policy, on, "float32").program.ops[0].stages[0].turns == 307
+    with running(policy, on, on) as runner:
+        assert not failures(policy, runner)
+
+
 @pytest.mark.parametrize("level", ["-O0", "-O3"])
 @pytest.mark.parametrize("compiler", sorted(CORE_COMPILERS.keys() - {"zig"}))
 def test_any_compiler_takes_the_inlined_kernel(compiler, level):
