@@ -106,12 +106,17 @@ def climb(
         errors = {move: measured(rungs | dict([move])) for move in moves(widening)}
         errors |= dict.fromkeys(rungs.items(), error := measured(rungs))
         excess = error * (1 - (0.95 * (1 if widening else ladder.room) / share) ** 2)
+        started = dict(rungs)
         while possible := [move for move in moves(widening) if move in errors]:
             label, rung = min(possible, key=errors.__getitem__) if is_remembered else max(possible, key=worth)
             excess -= errors[label, rungs[label]] - errors[label, rung]
             rungs[label] = rung
             if is_remembered or not excess > 0:
+                del started[label]
                 break
+        for label, rung in started.items():  # the last move may have made an earlier one needless
+            if 0 < (gain := errors[label, rung] - errors[label, rungs[label]]) < -excess:
+                rungs[label], excess = rung, excess + gain
         share = judge(with_errors_cancelled(built(rungs), samples))
     if share > 1 and ladder.widest_share == 1:
         judge(built(dict.fromkeys(sizes, len(ladder.products) - 1)))
