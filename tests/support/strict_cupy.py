@@ -50,7 +50,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __getattr__(self, name):
         if name in ("shape", "ndim", "size", "dtype", "T"):
             return wrapped(getattr(self.data, name))
-        if name in "all any astype copy dot fill max mean ravel reshape sum swapaxes take var".split():  # noqa: SIM905
+        if name in "all any astype copy dot fill max mean ravel reshape sum swapaxes take var view".split():  # noqa: SIM905
             return on_device(getattr(self.data, name))
         raise AttributeError(name)
 

@@ -18,7 +18,7 @@ def refit_last_layer(
 ) -> None:
     """It goes `share` of the way. Steps that a time limit cut are left out, since another episode follows."""
     values = critic.forward(data.privileged, data.critic_memory, data.resets)[:, 0]
-    (last, tape), discounts = critic.taped[-1], np.float32(discount) * ~data.terminated
+    (last, tape), discounts = [*critic.passes.tapes.items()][-1], np.float32(discount) * ~data.terminated
     errors = reward_scale * data.rewards + discounts * values[1:] - values[:-1]
     differences = (1 + _RELUCTANCE) * tape.inputs[:-1] - discounts[:, None] * tape.inputs[1:]
     features = tape.inputs[:-1] * (~data.truncated).astype(np.float32)[:, None]

@@ -14,7 +14,8 @@ from codegen.model import GRU, MLP, Activation, Dense, Layer, MultiAgent, Sequen
 from codegen.model.containers import in_series, walk, with_leaves
 from trainer.arrays import CPU, Array, Device, on_host
 from trainer.mirrors import Mirror
-from trainer.nn.trainable import Tape, TrainableLayer
+from trainer.nn.passes import Passes
+from trainer.nn.trainable import TrainableLayer
 from trainer.nn.trainable_dense import TrainableDense
 from trainer.nn.trainable_gru import TrainableGRU
 from trainer.nn.trainable_standardize import TrainableStandardize
@@ -25,25 +26,6 @@ _TRAINABLES: dict[type, type[TrainableLayer]] = {
     Standardize: TrainableStandardize,
 }
 _SHAPES_KEPT = 4
-
-type Taped = list[tuple[TrainableLayer, Tape]]
-
-
-def _taped(trainables: list[TrainableLayer], device: Device, dtype: type, shape: tuple[int, ...]) -> Taped:
-    """Each agent's slice gets an axis, which matrix products pass over."""
-    inputs = trainables[0].agents * trainables[0].layer.input_size
-    if len(shape) not in (2, 3) or shape[-2] != inputs:
-        raise CodegenError(f"the input is {list(shape)}, not [steps, {inputs}, batch]")
-    steps = math.prod(shape[:-2])
-    time = [steps] if steps > 1 or any(trainable.memory_size for trainable in trainables) else []
-    taped: Taped = []
-    for trainable in reversed(trainables):
-        agents, layer = [trainable.agents] if trainable.agents > 1 else [], trainable.layer
-        tape = Tape(device, dtype, (*time, *agents, layer.input_size, shape[-1]))
-        feeds = bool(taped) and taped[0][0].agents == trainable.agents
-        tape.y = taped[0][1].x if feeds else tape["y", layer.output_size]
-        taped.insert(0, (trainable, tape))
-    return taped
 
 
 class Network:
@@ -56,6 +38,7 @@ class Network:
     """
 
     saved = ("parameters", "trainables")
+    passes: Passes  # of the last `forward`
 
     def __init__(
         self, layers: Layer, *, std: float | None = None, device: Device = CPU, dtype: type = np.float32
@@ -83,10 +66,8 @@ class Network:
             slice(end - s.memory_size, end) for s, end in zip(self.trainables, ends, strict=True)
         ]
         self.recurrent = ends[-1] > 0
-        tapes = partial(_taped, self.trainables, device, dtype)
-        self._kept, self._passing = (lru_cache(_SHAPES_KEPT)(tapes) for _ in range(2))
-        self.taped: Taped = []  # of the last `forward`
-        self._first_learned = next((i for i, trainable in enumerate(self.trainables) if trainable.learned), 0)
+        passes = partial(Passes, self.trainables, device, dtype)
+        self._kept, self._passing = (lru_cache(_SHAPES_KEPT)(passes) for _ in range(2))
 
     def matrices(self, flat: Array) -> dict[TrainableLayer, list[Array]]:
         """Each layer's views of a vector that is laid out like `parameters`."""
@@ -114,37 +95,29 @@ class Network:
 
     def forward(self, x: Array, memory: Array | None = None, resets: Array | None = None) -> Array:
         """Like `evaluate`, but it leaves `memory` as it was."""
-        self.taped = self._kept(x.shape)
-        return self._run(self.taped, x, memory if memory is None else memory.copy(), resets)
+        self.passes = self._kept(x.shape)
+        return self._run(self.passes, x, memory if memory is None else memory.copy(), resets)
 
     def backward(self, dy: Array, *, to_input: bool = False, to_parameters: bool = True) -> Array | None:
         """Adds to `gradient`, returns the input's gradient, or both, for the last `forward`."""
-        shape, dy = dy.shape, dy.astype(self.parameters.dtype, order="C")
-        taped = self.taped[0 if to_input else self._first_learned :]
-        for trainable, tape in reversed(taped):
-            goes_on = to_input or trainable is not taped[0][0]
-            dy = trainable.backward(dy.reshape(tape.y.shape), tape, goes_on, to_parameters)
+        dx = self.passes.backward(dy, to_input, to_parameters)
         if to_parameters:
             self.add_layer_gradients()
-        return dy.reshape(*shape[:-2], -1, shape[-1]).copy() if to_input else None
+        return dx
 
     def add_layer_gradients(self) -> None:
         self.gradient += self._latest
 
-    def _run(self, taped: Taped, x: Array, memory: Array | None, resets: Array | None) -> Array:
-        shape = x.shape
+    def _run(self, passes: Passes, x: Array, memory: Array | None, resets: Array | None) -> Array:
         if self.recurrent:
-            begins = self.device.zeros(math.prod(shape[:-2]), shape[-1], dtype=bool)
+            begins = self.device.zeros(math.prod(x.shape[:-2]), x.shape[-1], dtype=bool)
             if resets is not None:
                 begins[:] = resets
             if memory is None:
-                memory, begins[0] = self.memory(shape[-1]), True
-            for (_, tape), rows in zip(taped, self._memory_rows, strict=True):
+                memory, begins[0] = self.memory(x.shape[-1]), True
+            for tape, rows in zip(passes.tapes.values(), self._memory_rows, strict=True):
                 tape.memory, tape.resets = memory[rows], begins
-        for trainable, tape in taped:
-            trainable.forward(x if x is tape.x else x.reshape(tape.x.shape), tape)
-            x = tape.y
-        return x.reshape(*shape[:-2], -1, shape[-1]).copy()
+        return passes.forward(x)
 
     def track(self, x: Array) -> None:
         """Adds inputs to the running statistics of the first layer, if that standardizes."""
@@ -168,7 +141,7 @@ class Network:
         a wide layer they would push units to where they never fire again.
         """
         shares = np.ones_like(self.parameters)
-        for trainable, matrices in list(self.matrices(shares).items())[self._first_learned + 1 :]:
+        for trainable, matrices in [each for each in self.matrices(shares).items() if each[1]][1:]:
             for view in trainable.named(matrices).values():
                 view[...] = min(inputs / view.shape[1], 1)
         return shares

@@ -8,7 +8,9 @@ of ones: one product then does the work of two calls, forward and backward.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,27 +20,39 @@ from trainer.mirrors import Mirror
 
 _ONE = Mirror.flipping(1)
 
+type Call = Callable[[], object]
 
-class Tape(dict[tuple[str, int], Array]):
-    """A layer's buffers, for inputs of one shape. They hold its last pass.
 
-    `tape[name, rows]` is shaped like the input, but for its rows, and starts as zeros.
-    """
+class Tape:
+    """A layer's buffers, for inputs of one shape. They hold its last pass."""
 
-    y: Array  # the next layer's `x`, where their shapes agree
+    x: Array
+    inputs: Array  # `x`, and a row of ones
     memory: Array
     resets: Array
-    samples_tracked = -1  # when a standardize layer last wrote its statistics here
 
-    def __init__(self, device: Device, dtype: type, shape: tuple[int, ...]) -> None:
-        self._device, self._dtype, self._shape = device, dtype, shape
-        self.inputs = self["inputs", shape[-2] + 1]
-        self.inputs[..., -1, :] = 1
+    def __init__(self, device: Device, dtype: type, shape: tuple[int, ...], following: Tape | None) -> None:
+        """The output has that shape. It is the following layer's input, where their shapes agree."""
+        self._zeros, self._shape = partial(device.zeros, dtype=dtype), shape
+        self.y = following.x if following and following.x.shape == shape else self.zeros()
+        self.kept: list[Array] = []  # what else the backward pass needs
+
+    def zeros(self, rows: int = 0) -> Array:
+        """Shaped like the output, or with these rows."""
+        return self._zeros(*self._shape[:-2], rows or self._shape[-2], self._shape[-1])
+
+    def table(self) -> Array:
+        """For one step's output. NumPy applies a whole array far faster than a column or a number."""
+        return self._zeros(*self._shape[-2:])
+
+    def with_ones(self, rows: int) -> Array:
+        array = self.zeros(rows + 1)
+        array[..., -1, :] = 1
+        return array
+
+    def take_inputs(self, size: int) -> None:
+        self.inputs = self.with_ones(size)
         self.x = self.inputs[..., :-1, :]
-
-    def __missing__(self, key: tuple[str, int]) -> Array:
-        self[key] = self._device.zeros(*self._shape[:-2], key[1], self._shape[-1], dtype=self._dtype)
-        return self[key]
 
 
 class TrainableLayer(ABC):
@@ -67,12 +81,14 @@ class TrainableLayer(ABC):
         return self.named(self.matrices)
 
     @abstractmethod
-    def forward(self, x: Array, tape: Tape) -> None:
-        """Writes `tape.y`, and advances the tape's memory."""
+    def forward(self, tape: Tape) -> list[Call]:
+        """Gives the tape its `x`. The calls write its `y`, and advance its memory."""
 
     @abstractmethod
-    def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
-        """May overwrite `dy`. The result has no meaning unless `to_input` is set."""
+    def backward(
+        self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool
+    ) -> tuple[list[Call], Array]:
+        """The calls may overwrite `dy`. With `to_input`, they leave the input's gradient in the array."""
 
     def mirrors(self, before: Mirror, after: Mirror) -> list[Mirror]:
         """What mirroring the input and the output does to each matrix."""
@@ -87,9 +103,12 @@ def matrix_mirror(rows: Mirror, inputs: Mirror) -> Mirror:
     return rows.outer(Mirror.joined([inputs, _ONE]))
 
 
-def differentiate(gradient: Array, d_sums: Array, inputs: Array) -> None:
-    """Writes the gradient of a matrix that multiplied `inputs`."""
+def product(matrix: Array, x: Array, out: Array) -> Call:
+    return partial(matrix.dot, x, out) if x.ndim == 2 else partial(np.matmul, matrix, x, out)
+
+
+def matrix_gradient(d_sums: Array, inputs: Array, out: Array) -> Call:
+    """Of a matrix that multiplied `inputs`."""
     if inputs.ndim == 2:
-        d_sums.dot(inputs.T, gradient)
-    else:
-        (d_sums @ inputs.swapaxes(-1, -2)).reshape(-1, *gradient.shape).sum(0, out=gradient)
+        return partial(d_sums.dot, inputs.T, out)
+    return lambda: (d_sums @ inputs.swapaxes(-1, -2)).reshape(-1, *out.shape).sum(0, out=out)

@@ -1,48 +1,55 @@
+from functools import partial
+
 import numpy as np
 
 from codegen.model import Activation, Dense
-from trainer.arrays import Array, Device
+from trainer.arrays import Array
 from trainer.mirrors import Mirror
 from trainer.nn.slopes import SLOPES
-from trainer.nn.trainable import Tape, TrainableLayer, differentiate, matrix_mirror
+from trainer.nn.trainable import Call, Tape, TrainableLayer, matrix_gradient, matrix_mirror, product
 
 
 class TrainableDense(TrainableLayer):
     layer: Dense
     learned = (("weights", "biases"),)
 
-    def __init__(self, layer: Dense, agents: int, device: Device, dtype: type) -> None:
-        super().__init__(layer, agents, device, dtype)
-        self._is_linear = layer.activation is Activation.IDENTITY
-        self._rectifies = layer.activation is Activation.RELU
-        self._size = layer.output_size
+    def forward(self, tape: Tape) -> list[Call]:
+        layer, y = self.layer, tape.y
+        tape.take_inputs(layer.input_size)
+        multiply = partial(product, self.matrices[0], tape.inputs)
+        if layer.activation is Activation.IDENTITY:
+            return [multiply(y)]
+        if layer.activation is Activation.RELU:
+            return [multiply(y), partial(np.maximum, y, tape.table(), out=y)]
+        (sums,) = tape.kept = [tape.zeros()]
+        return [multiply(sums), lambda: np.copyto(y, layer.activation(sums, layer.alpha))]
 
-    def forward(self, x: Array, tape: Tape) -> None:
-        if x is not tape.x:
-            tape.x[...] = x
-        y, sums = tape.y, _multiply(self.matrices[0], tape.inputs, self._sums(tape))
-        if self._rectifies:
-            np.maximum(y, tape["zeros", self._size], out=y)  # four times as fast as with a scalar
-        elif not self._is_linear:
-            y[...] = self.layer.activation(sums, self.layer.alpha)
-
-    def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
-        if not self._is_linear:
-            dy *= SLOPES[self.layer.activation](self._sums(tape), tape.y, self.layer.alpha)
+    def backward(
+        self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool
+    ) -> tuple[list[Call], Array]:
+        calls = self._through_activation(dy, tape)
         if to_parameters:
-            differentiate(self.gradients[0], dy, tape.inputs)
+            calls.append(matrix_gradient(dy, tape.inputs, self.gradients[0]))
         if not to_input:
-            return dy
-        matrix = self.matrices[0]  # whole, since a part of it would be copied
-        return _multiply(matrix.T, dy, tape["d_inputs", matrix.shape[1]])[..., :-1, :]
+            return calls, dy
+        d_inputs = tape.zeros(self.layer.input_size + 1)  # by the whole matrix, since a part would be copied
+        return [*calls, product(self.matrices[0].T, dy, d_inputs)], d_inputs[..., :-1, :]
+
+    def _through_activation(self, dy: Array, tape: Tape) -> list[Call]:
+        layer, y = self.layer, tape.y
+        if layer.activation is Activation.IDENTITY:
+            return []
+        if layer.activation is Activation.RELU:
+            # Read as integers, the bits give a slope of 0 or 1, and take it, in half the time of a mask.
+            bits = f"u{y.dtype.itemsize}"
+            ones, slopes, d_bits = tape.table().view(bits), tape.zeros().view(bits), dy.view(bits)
+            ones[:] = 1
+            return [
+                partial(np.minimum, y.view(bits), ones, out=slopes),
+                partial(np.multiply, d_bits, slopes, d_bits),
+            ]
+        slope, (sums,) = SLOPES[layer.activation], tape.kept
+        return [lambda: np.multiply(dy, slope(sums, y, layer.alpha), dy)]
 
     def mirrors(self, before: Mirror, after: Mirror) -> list[Mirror]:
         return [matrix_mirror(after, before)]
-
-    def _sums(self, tape: Tape) -> Array:
-        return tape.y if self._is_linear or self._rectifies else tape["sums", self._size]
-
-
-def _multiply(matrix: Array, x: Array, out: Array) -> Array:
-    result: Array = matrix.dot(x, out) if x.ndim == 2 else np.matmul(matrix, x, out=out)
-    return result

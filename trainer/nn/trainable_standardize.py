@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 
 from codegen.model import Standardize
 from trainer.arrays import Array, Device, on_host
-from trainer.nn.trainable import Tape, TrainableLayer
+from trainer.nn.trainable import Call, Tape, TrainableLayer
 
 
 class TrainableStandardize(TrainableLayer):
@@ -17,16 +19,22 @@ class TrainableStandardize(TrainableLayer):
         )
         self.count, self.moments = 0, device.zeros(2, layer.input_size, dtype=np.float64)
 
-    def forward(self, x: Array, tape: Tape) -> None:
-        # A column costs three times as much to apply as a whole array does.
-        mean, precision = tape["mean", len(self.mean)], tape["precision", len(self.mean)]
-        if tape.samples_tracked != self.count:
-            mean[...], precision[...], tape.samples_tracked = self.mean, self.precision, self.count
-        np.subtract(x, mean, out=tape.y)
-        tape.y *= precision
+    def forward(self, tape: Tape) -> list[Call]:
+        x = tape.x = tape.y
+        mean, precision, tracked = tape.table(), tape.table(), -1
 
-    def backward(self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool) -> Array:
-        return dy * self.precision if to_input else dy
+        def standardize() -> None:
+            nonlocal tracked
+            if tracked != self.count:
+                mean[:], precision[:], tracked = self.mean, self.precision, self.count
+            np.multiply(np.subtract(x, mean, x), precision, x)
+
+        return [standardize]
+
+    def backward(
+        self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool
+    ) -> tuple[list[Call], Array]:
+        return [partial(np.multiply, dy, self.precision, dy)], dy
 
     def track(self, x: Array) -> None:
         samples = np.moveaxis(x, -2, 0).reshape(x.shape[-2], -1).astype(np.float64)

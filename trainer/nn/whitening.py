@@ -47,9 +47,8 @@ class Whitening:
     def apply(self) -> None:
         """To the gradient. It heeds the last `forward`'s inputs ever more rarely, as they settle."""
         if self.calls == 4 * math.isqrt(self.calls // 4) ** 2:
-            tapes = dict(self.network.taped)
             for layer in self.layers:
-                layer.refresh(tapes[layer.trainable].inputs)
+                layer.refresh(self.network.passes.tapes[layer.trainable].inputs)
         self.calls += 1
         for layer in self.layers:
             layer.change[...] = layer.change.dot(layer.matrix)
