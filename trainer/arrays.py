@@ -4,8 +4,9 @@ NumPy's functions accept CuPy's arrays, so only code that creates an array needs
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,14 @@ class Device:
         first = -spare.ctypes.data % _CACHE_LINE // spare.itemsize if self.xp is np else 0
         return spare[first : first + size].reshape(shape)
 
+    def columns(self, values: Array, count: int) -> Array:
+        """The vector, `count` times side by side. NumPy applies a whole array far faster than a column."""
+        return self.put(values[:, None].repeat(count, 1))
+
+    def may_have(self, flags: Array) -> bool:
+        """False only if none is true. A GPU is not asked, for it would have to be waited for."""
+        return self.xp is not np or np.count_nonzero(flags) > 0
+
     def copy_columns(self, target: Array, source: Array, which: Array) -> None:
         """Usually few are chosen. Finding them is quick on the CPU, but a GPU would have to be waited for."""
         if self.xp is np:
@@ -52,6 +61,10 @@ class Device:
 
 
 CPU = Device()
+
+
+def adjoining(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 def on_host(array: Any) -> Array:

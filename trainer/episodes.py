@@ -20,12 +20,12 @@ def action_ends(environment: Environment) -> tuple[Clip, Rescale]:
     return clip, Rescale((inner_high - inner_low) / 2, (inner_high + inner_low) / 2)
 
 
-def action_scaler(environment: Environment) -> Callable[[Array], Array]:
-    """That scale, for actions on the environment's device."""
+def action_scaler(environment: Environment, count: int = 1) -> Callable[[Array], Array]:
+    """That scale, for actions on the environment's device. It is faster if it knows their `count`."""
     rescale = action_ends(environment)[1]
     if rescale.is_identity:
         return lambda actions: actions
-    scale, offset = (environment.device.put(array[:, None]) for array in (rescale.scale, rescale.offset))
+    scale, offset = (environment.device.columns(array, count) for array in (rescale.scale, rescale.offset))
     return lambda actions: actions * scale + offset
 
 
@@ -41,11 +41,12 @@ class Episodes:
     def __init__(self, environment: Environment, step_limit: int = 0, *, stagger: bool = True) -> None:
         self.environment, self.step_limit = environment, step_limit or environment.step_limit
         device, count = environment.device, environment.count
-        self._scaled = action_scaler(environment)
+        self._scaled = action_scaler(environment, count)
         # Of each running episode: 1, its return, its length, and the steps that it was docked.
         self.running, self.totals = device.zeros(4, count), device.zeros(3, count)
         self.running[0] = 1
         self._rows = self.running[1], self.running[2], self.running[3]
+        self._one, self._limit, self._some_ended = device.put(1), device.put(self.step_limit), True
         if stagger:
             rng = CPU.generator(environment.settings.seed, 3)
             self.running[3] = device.put(rng.permutation(count) * self.step_limit // count)
@@ -57,16 +58,20 @@ class Episodes:
         rewards, terminated, timed_out = self.environment.step(self._scaled(actions))
         returns, lengths, docked = self._rows
         returns += rewards
-        lengths += 1
-        truncated = lengths + docked >= (0 if cut else self.step_limit)
+        lengths += self._one
+        truncated = lengths + docked >= (0 if cut else self._limit)
         if timed_out is not None:
             truncated |= timed_out
-        self.totals += self.running[:3] * (terminated | (truncated & (docked == 0)))
         self.ended = terminated | truncated
-        return rewards, terminated, self.ended ^ terminated
+        self._some_ended = self.environment.device.may_have(self.ended)
+        if self._some_ended:
+            truncated = self.ended ^ terminated
+            self.totals += self.running[:3] * (terminated | (truncated & np.logical_not(docked)))
+        return rewards, terminated, truncated
 
     def restart(self) -> None:
-        np.copyto(self.running[1:], 0, where=self.ended)
+        if self._some_ended:
+            np.copyto(self.running[1:], 0, where=self.ended)
         self.environment.reset(self.ended)
 
     def statistics(self) -> dict[str, float]:

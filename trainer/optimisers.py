@@ -60,6 +60,7 @@ class Adam(Optimiser):
     ) -> None:
         super().__init__(network, rate, weight_decay=weight_decay, gradient_norm=gradient_norm)
         self.betas, self.epsilon = betas, epsilon
+        self._kept = [network.device.put(beta, network.gradient.dtype) for beta in betas]
         self.reset()
 
     def reset(self) -> None:
@@ -70,14 +71,15 @@ class Adam(Optimiser):
         self.steps += 1
         # The moments are kept as decaying sums. These factors make unbiased means of them.
         first, second = [(1 - beta) / (1 - beta**self.steps) for beta in self.betas]
-        self.sums *= self.betas[0]
-        self.sums += gradient
+        sums, squares, (sums_kept, squares_kept) = self.sums, self.squares, self._kept
+        sums *= sums_kept
+        sums += gradient
         gradient *= gradient
-        self.squares *= self.betas[1]
-        self.squares += gradient
-        np.sqrt(self.squares, out=gradient)
+        squares *= squares_kept
+        squares += gradient
+        np.sqrt(squares, gradient)
         gradient += self.epsilon / math.sqrt(second)
-        np.divide(self.sums, gradient, out=gradient)
+        np.divide(sums, gradient, gradient)
         gradient *= self.rate * first / math.sqrt(second)
         return gradient
 

@@ -5,6 +5,8 @@ one table of products and one matrix product. The rotors drive the attitude, and
 translation, so the three are solved in turn.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,35 +63,40 @@ class Dynamics:
         def zeros(*shape: int) -> Any:
             return xp.zeros(shape, np.float32)
 
-        self._curve = airframe.thrust_curve.tolist()
+        self._curve = [put(factor) for factor in airframe.thrust_curve]
         self._mixing, self._rotation = put(mixing(airframe)), put(_ROTATION)
         stages, whole = _attitude_matrices(airframe.inertia, dt)
-        self._stages, self._whole = [put(stage) for stage in stages], put(whole)
-        self._translation = put(_translation_matrix(dt))
-        self._sum = put(np.ones(4))
+        self._whole, self._translation = put(whole), put(_translation_matrix(dt))
+        self._ones, self._zeros = put(np.ones((4, 4))), zeros(4, count)
 
         # At each stage: rates and quaternion at the step's start, angular accelerations, products.
-        self._terms = zeros(4, 7 + 3 + 3 * 7, count)
-        self._products = [terms[10:].reshape(3, 7, count) for terms in self._terms]
-        self._attitudes = zeros(4, 7, count)
+        terms, attitudes = zeros(4, 7 + 3 + 3 * 7, count), zeros(4, 7, count)
+        self._terms, self._first_attitude = terms.reshape(-1, count), attitudes[0]
+        self._starts, self._accelerations = terms[:, :7], terms[:, 7:10]
+        self._stages: list[Callable[[], object]] = []
+        for stage, now in enumerate(attitudes):
+            self._stages.append(partial(np.multiply, now[:3, None], now, terms[stage, 10:].reshape(3, 7, -1)))
+            if stage < 3:
+                self._stages.append(partial(put(stages[stage]).dot, terms[stage], attitudes[stage + 1]))
         # At each stage, the lift times x and y times the quaternion; the lifts; velocity; drift; 1.
         self._pushes = zeros(32 + 4 + 3 + 3 + 1, count)
         self._pushes[-1] = 1
         self._tilts = self._pushes[:32].reshape(4, 2, 4, count)
+        self._quaternions, self._xy = attitudes[:, None, 3:], attitudes[:, 4:6, None]
 
     def advance(self, state: State, setpoints: Array) -> None:
         wrench = self._spin(state, setpoints)
-        state.between("lift", "angular_acceleration")[:] = wrench[-1]
+        state.between("lift", "angular_acceleration")[...] = wrench[-1]
         self._turn(state, wrench[:, 1:])
         self._move(state, wrench[:, 0])
 
     def _spin(self, state: State, setpoints: Array) -> Array:
         lag = state.rotors - setpoints
-        below = np.minimum(lag, 0)
+        below = np.minimum(lag, self._zeros)
         speeds = below * state.rise[:, None]
         speeds += (lag - below) * state.fall[:, None]
         speeds += setpoints
-        state.rotors[:], speeds = speeds[4], speeds[:4]
+        state.rotors[...], speeds = speeds[4], speeds[:4]
         constant, linear, square = self._curve
         wrench = self._mix(((square * speeds + linear) * speeds + constant) * state.gains)
         wrench *= state.response
@@ -100,24 +107,21 @@ class Dynamics:
         return wrench
 
     def _turn(self, state: State, accelerations: Array) -> None:
-        attitude, terms, attitudes = state.between("rates", "quaternion"), self._terms, self._attitudes
-        terms[:, :7] = attitudes[0] = attitude
-        terms[:, 7:10] = accelerations
-        for stage, now in enumerate(attitudes):
-            np.multiply(now[:3, None], now, out=self._products[stage])
-            if stage < 3:
-                np.matmul(self._stages[stage], terms[stage], out=attitudes[stage + 1])
-        np.matmul(self._whole, terms.reshape(-1, terms.shape[2]), out=attitude)
-        q = state.quaternion
-        q /= np.sqrt(self._sum @ (q * q))
-        np.matmul(self._rotation, (q[:, None] * q).reshape(16, -1), out=state.rotation)
+        attitude, q = state.between("rates", "quaternion"), state.quaternion
+        self._starts[...] = self._first_attitude[...] = attitude
+        self._accelerations[...] = accelerations
+        for call in self._stages:
+            call()
+        self._whole.dot(self._terms, attitude)
+        q /= np.sqrt(self._ones.dot(q * q))
+        self._rotation.dot((q[:, None] * q).reshape(16, -1), state.rotation)
 
     def _move(self, state: State, lifts: Array) -> None:
-        q, pushes = self._attitudes[:, 3:], self._pushes
-        np.multiply((q[:, 1:3] * lifts[:, None])[:, :, None], q[:, None], out=self._tilts)
+        pushes = self._pushes
+        np.multiply(self._xy * lifts[:, None, None], self._quaternions, self._tilts)
         pushes[32:36], pushes[36:39], pushes[39:42] = lifts, state.velocity, state.drift
         motion = state.between("position", "velocity")
-        motion += self._translation @ pushes
+        motion += self._translation.dot(pushes)
 
 
 def _attitude_matrices(inertia: Array, dt: float) -> tuple[list[Array], Array]:

@@ -60,6 +60,7 @@ class State:
         self.lengths = (actions, past_rates, delays)
         self.all: Array = xp.zeros((sum(sizes.values()), count), np.float32)
         self.rows: dict[str, range] = {}
+        self._spans: dict[tuple[str, str], Array] = {}
         first = 0
         for name, size in sizes.items():
             self.rows[name] = range(first, first + size)
@@ -67,7 +68,9 @@ class State:
             first += size
 
     def between(self, first: str, last: str) -> Array:
-        return self.all[self.rows[first].start : self.rows[last].stop]
+        if (first, last) not in self._spans:
+            self._spans[first, last] = self.all[self.rows[first].start : self.rows[last].stop]
+        return self._spans[first, last]
 
     def situation(self) -> Situation:
         """It holds views, so it follows the state."""
@@ -89,5 +92,6 @@ class State:
 
 def _push(history: Array, newest: Array) -> None:
     size = len(newest)
-    history[size:] = history[:-size].copy()
+    if len(history) > size:
+        history[size:] = history[:-size].copy()
     history[:size] = newest

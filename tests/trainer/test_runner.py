@@ -7,7 +7,8 @@ from codegen.model import Dense, Sequential
 from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
 from trainer import Settings
-from trainer.algorithms.least_squares import refit_last_layer
+from trainer.algorithms.least_squares import LeastSquares
+from trainer.algorithms.minibatches import Minibatches
 from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
 from trainer.environments import Pendulum
@@ -101,10 +102,10 @@ def test_least_squares_finds_the_values_of_a_chain_and_ignores_what_follows_a_ti
         critic_memory=None,
     )
     critic, wanted = Network(Dense(np.zeros((1, 3)), np.zeros(1))), [1 + 0.9 * 5.6, 2 + 0.9 * 4, 4]
-    refit_last_layer(critic, data, 0.9, 1)
+    LeastSquares(critic, 0.9).refit(data, 1)
     np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=0.15)
     for _ in range(8):
-        refit_last_layer(critic, data, 0.9, 1)
+        LeastSquares(critic, 0.9).refit(data, 1)
     np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=1e-5)
 
 
@@ -162,7 +163,9 @@ def test_ppo_descends_the_clipped_loss_with_its_entropy_bonus(network):
         return -np.minimum(ratios * advantages, ratios.clip(0.8, 1.2) * advantages).mean() - 0.3 * np.log(std)
 
     data.actor_memory = data.actor_memory.astype(float)
-    (batch,) = ppo._actor_minibatches(advantages)
+    minibatches = Minibatches(settings, 0, recurrent=actor.recurrent)
+    arrays = ppo._actor_arrays(data, advantages[:, None])
+    (batch,) = minibatches.shuffled(arrays, data.actor_memory, data.resets[:-1], 1)
     ppo._improve_actor(batch)
     wanted = [(loss(change) - loss(-change)) / 2e-6 for change in 1e-6 * np.eye(len(start))]
     np.testing.assert_allclose(actor.gradient, wanted, atol=1e-5)

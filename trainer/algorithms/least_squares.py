@@ -7,26 +7,48 @@ transitions agree, so that a new policy is judged over its whole horizon at once
 import numpy as np
 
 from trainer.algorithms.runner import Dataset
+from trainer.arrays import Array
 from trainer.nn import Network
 
 _RELUCTANCE = 0.05  # as if the discount were this much lower, for the change alone
-_RIDGE = 0.01  # in mean eigenvalues
+_RIDGE = 0.004  # in mean eigenvalues
 
 
-def refit_last_layer(
-    critic: Network, data: Dataset, discount: float, reward_scale: float, share: float = 1
-) -> None:
-    """It goes `share` of the way. Steps that a time limit cut are left out, since another episode follows."""
-    values = critic.forward(data.privileged, data.critic_memory, data.resets)[:, 0]
-    (last, tape), discounts = [*critic.passes.tapes.items()][-1], np.float32(discount) * ~data.terminated
-    errors = reward_scale * data.rewards + discounts * values[1:] - values[:-1]
-    differences = (1 + _RELUCTANCE) * tape.inputs[:-1] - discounts[:, None] * tape.inputs[1:]
-    features = tape.inputs[:-1] * (~data.truncated).astype(np.float32)[:, None]
-    matrix = (features @ differences.swapaxes(1, 2)).sum(0)
-    diagonal = matrix.ravel()[:: len(matrix) + 1]
-    diagonal += _RIDGE * np.abs(diagonal).sum() / len(matrix) + 1e-30
-    (change,) = critic.matrices(critic.gradient)[last]
-    change[:] = np.linalg.solve(matrix, (features @ errors[..., None]).sum(0)).T
-    critic.tie_gradient()
-    critic.parameters += share * critic.gradient
-    critic.zero_gradient()
+class LeastSquares:
+    def __init__(self, critic: Network, discount: float) -> None:
+        self._critic, self._discount, self._last = critic, np.float32(discount), critic.trainables[-1]
+        self._groups = critic.tied_groups(self._last)
+
+    def refit(self, data: Dataset, reward_scale: float, share: float = 1) -> Array:
+        """Goes `share` of the way, and returns the new values.
+
+        Steps that a time limit cut are left out, since another episode follows.
+        """
+        critic, count = self._critic, data.rewards.shape[1]
+        if critic.recurrent:
+            values = critic.forward(data.privileged, data.critic_memory, data.resets).ravel()
+            features = _side_by_side(critic.passes.tapes[self._last].inputs)
+        else:
+            values = critic.forward(_side_by_side(data.privileged))[0]
+            features = critic.passes.tapes[self._last].inputs
+        if self._groups is not None:
+            features = self._groups.dot(features)
+
+        now, discounts = features[:, :-count], self._discount * ~data.terminated.ravel()
+        errors = reward_scale * data.rewards.ravel() + discounts * values[count:] - values[:-count]
+        differences = features[:, count:] * (discounts / -(1 + _RELUCTANCE))
+        differences += now
+        (cut,) = np.nonzero(data.truncated.ravel())
+        differences[:, cut] = errors[cut] = 0
+        matrix = now @ differences.T
+        diagonal = matrix.ravel()[:: len(matrix) + 1]
+        diagonal += _RIDGE / len(matrix) * np.abs(diagonal).sum() + 1e-30
+        change = np.linalg.solve(matrix, now @ errors) * (share / (1 + _RELUCTANCE))
+
+        self._last.matrices[0] += change if self._groups is None else change.dot(self._groups)
+        result: Array = values + change.dot(features)
+        return result.reshape(-1, count)
+
+
+def _side_by_side(steps: Array) -> Array:
+    return steps.swapaxes(0, 1).reshape(steps.shape[1], -1)

@@ -15,6 +15,7 @@ from trainer.mirrors import Mirror, Symmetry
 from trainer.nn import Network, dense, gru, mlp, standardize
 
 _CALM = 0.05  # the output layer's gain, so that a new policy starts near the resting action
+_FIRST_BIASES = 0.45  # their spread; least squares needs units that bend in different places
 _VALUE = Mirror.flipping(1)
 
 
@@ -45,6 +46,9 @@ def new_critic(environment: Environment, rng: np.random.Generator, *, sees_actio
     else:
         body = [mlp(rng, [inputs, *hidden, 1], activation, output_gain=0.1)]
     critic = Network(Sequential([scaling, *body]), device=environment.device)
+    if settings.least_squares and not sees_action:
+        biases = critic.trainables[1].parameters["biases"]
+        biases[:] = environment.device.put(rng.normal(0, _FIRST_BIASES, biases.shape))
     critic.tie(
         [
             (Mirror.joined([privileged, action]) if sees_action else privileged, _VALUE)

@@ -1,32 +1,26 @@
 """Proximal policy optimisation: a rollout, its advantages, then minibatch updates."""
 
 import math
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from codegen.model import Layer
 from codegen.model.arrays import clamped
 from trainer.algorithms.learner import Learner
-from trainer.algorithms.least_squares import refit_last_layer
+from trainer.algorithms.least_squares import LeastSquares
+from trainer.algorithms.minibatches import Minibatch, Minibatches
 from trainer.algorithms.networks import new_actor, new_critic
 from trainer.algorithms.runner import Dataset, Runner, log_probabilities, log_std_column
-from trainer.arrays import CPU, Array
+from trainer.arrays import Array
 from trainer.environments import Environment
 from trainer.nn import Network
 
 _WHOLE_REFITS = 10  # rollouts
+_LEAST_SHARE = 0.001  # of a refit; less is not worth its time
 _SMALL_CHANGE = 0.05
 _PERSISTENT_SHARE = 0.1  # of a run
-
-
-class Minibatch(NamedTuple):
-    """Part of a rollout, as [features, samples]. For recurrent networks the steps come first."""
-
-    arrays: list[Array]
-    memory: Array | None = None
-    resets: Array | None = None
 
 
 class PPO(Learner):
@@ -46,6 +40,7 @@ class PPO(Learner):
             truncate_rollouts=settings.truncate_rollouts,
         )
         self.episodes = self.runner.episodes
+        self._least_squares = LeastSquares(self.critic, settings.discount)
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
         actor = new_actor(self.environment, rng, self.head, init, self.settings.initial_std)
@@ -64,9 +59,11 @@ class PPO(Learner):
         scale = (1 - settings.discount) / usual
         if self.reward_batches == 1:
             self._centre([self.critic], scale * data.rewards, ~data.terminated)
-        explained = self._learn_values(data, scale)
+        recurrent = self.actor.recurrent or self.critic.recurrent
+        minibatches = Minibatches(settings, runner.rollouts, recurrent=recurrent)
+        explained = self._learn_values(data, scale, minibatches)
         is_warm = runner.rollouts > settings.critic_warmup
-        ratios = self._learn_actions(data) if is_warm else np.ones_like(data.rewards[0])
+        ratios = self._learn_actions(data, minibatches) if is_warm else np.ones_like(data.rewards[0])
         self._track(data)  # only now, because it changes the probabilities of the actions taken
 
         metrics = {
@@ -78,28 +75,46 @@ class PPO(Learner):
         }
         return {name: float(value) for name, value in metrics.items()}
 
-    def _learn_values(self, data: Dataset, reward_scale: float) -> Any:
+    def _learn_values(self, data: Dataset, reward_scale: float, minibatches: Minibatches) -> Any:
         """Fills in the advantages. Returns the share of the targets' variance that was explained."""
-        settings = self.settings
-        if settings.least_squares:
-            # One rollout shows few of the rare rewards, so it must not outweigh all that went before.
-            share = min(_WHOLE_REFITS / self.reward_batches, 1) ** 2
-            refit_last_layer(self.critic, data, settings.discount, reward_scale, share)
-        self.runner.estimate(settings.discount, settings.gae_lambda, reward_scale)
+        settings, values = self.settings, None
+        estimate = partial(self.runner.estimate, settings.discount, settings.gae_lambda, reward_scale)
+        # One rollout shows few of the rare rewards, so it must not outweigh all that went before.
+        share = min(_WHOLE_REFITS / self.reward_batches, 1) ** 2
+        if settings.least_squares and share > _LEAST_SHARE:
+            values = self._least_squares.refit(data, reward_scale, share)
+        estimate(values=values)
         explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
-        batches = self._minibatches([data.privileged[:-1], data.targets[:, None]], data.critic_memory)
-        for batch in self._shuffled(batches, settings.critic_epochs or settings.epochs):
-            self._improve_critic(batch)
-        if settings.critic_epochs:
-            self.runner.estimate(settings.discount, settings.gae_lambda, reward_scale)
+        if values is None or self.reward_batches > settings.critic_delay:
+            arrays = [data.privileged[:-1], data.targets[:, None]]
+            epochs = settings.critic_epochs or settings.epochs
+            for batch in minibatches.shuffled(arrays, data.critic_memory, data.resets[:-1], epochs):
+                self._improve_critic(batch)
+            if settings.critic_epochs:
+                estimate()
         return explained
 
-    def _learn_actions(self, data: Dataset) -> Array:
+    def _learn_actions(self, data: Dataset, minibatches: Minibatches) -> Array:
         """Returns the last minibatch's probability ratios."""
         advantages = _centred(data.advantages) / (np.sqrt(_variance(data.advantages)) + 1e-8)
-        for batch in self._shuffled(self._actor_minibatches(advantages), self.settings.epochs):
+        arrays = self._actor_arrays(data, advantages[:, None])
+        for batch in minibatches.shuffled(arrays, data.actor_memory, data.resets[:-1], self.settings.epochs):
             ratios = self._improve_actor(batch)
         return ratios
+
+    def _actor_arrays(self, data: Dataset, advantages: Array) -> list[Array]:
+        # The loss is -min(ratio A, clip(ratio) A). Past the clip, on the side that gains, it is flat.
+        most_gains = advantages + self.settings.clip * np.abs(advantages)
+        arrays = [
+            data.observations[:-1],
+            data.actions,
+            data.log_probabilities[:, None],
+            advantages,
+            most_gains,
+        ]
+        if self.settings.smoothness:
+            arrays.append(self.settings.smoothness * _d_roughness(data))
+        return arrays
 
     def _collect(self) -> Dataset:
         # Some rewards show only to a push that is held. That blurs the gradient, so it soon fades.
@@ -114,52 +129,14 @@ class PPO(Learner):
         if self.environment.privileged_scaling is None:
             self.critic.track(data.privileged[:-1])
 
-    def _minibatches(self, arrays: list[Array], memory: Array) -> list[Minibatch]:
-        """Recurrent networks get whole sequences.
-
-        Others get steps that lie far apart, from many environments, side by side as one wide step.
-        """
-        steps, _, count = arrays[0].shape
-        parts = math.ceil(steps * count / self.settings.batch)
-        recurrent = self.actor.recurrent or self.critic.recurrent
-        strides = 1 if recurrent else min(parts, steps)
-        width = math.ceil(count / math.ceil(parts / strides))
-        spans = [slice(left, left + width) for left in range(0, count, width)]
-        if recurrent:
-            resets = self.runner.dataset.resets[:-1]
-            return [
-                Minibatch([a[..., span] for a in arrays], memory[:, span], resets[:, span]) for span in spans
-            ]
-        joined = np.concatenate(arrays, 1).swapaxes(0, 1)
-        rows = [slice(*ends) for ends in pairwise(accumulate((a.shape[1] for a in arrays), initial=0))]
-        wide = (
-            joined[:, first::strides, span].reshape(len(joined), -1)
-            for first in range(strides)
-            for span in spans
-        )
-        return [Minibatch([each[part] for part in rows]) for each in wide]
-
-    def _actor_minibatches(self, advantages: Array) -> list[Minibatch]:
-        data = self.runner.dataset
-        arrays = [data.observations[:-1], data.actions, data.log_probabilities[:, None], advantages[:, None]]
-        if self.settings.smoothness:
-            arrays.append(self.settings.smoothness * _d_roughness(data))
-        return self._minibatches(arrays, data.actor_memory)
-
-    def _shuffled(self, batches: list[Minibatch], epochs: int) -> list[Minibatch]:
-        rng = CPU.generator(self.settings.seed, 5, self.runner.rollouts)
-        return [batches[index] for _ in range(epochs) for index in rng.permutation(len(batches)).tolist()]
-
     def _improve_actor(self, batch: Minibatch) -> Array:
         settings, actor, log_std = self.settings, self.actor, log_std_column(self.actor)
-        observations, actions, before, advantages, *d_roughness = batch.arrays
+        observations, actions, before, advantages, most_gains, *d_roughness = batch.arrays
         means, precision = actor.forward(observations, batch.memory, batch.resets), np.exp(-log_std)
         noise = (actions - means) * precision
         ratios: Array = np.exp(log_probabilities(noise, log_std) - before)
-
-        # The loss is -min(ratio A, clip(ratio) A). Past the clip, on the side that gains, it is flat.
         gains, share = ratios * advantages, 1 / ratios.size
-        gains *= gains - advantages < settings.clip * np.abs(advantages)
+        gains *= gains < most_gains
         weighted = noise * gains
         if settings.learn_std or settings.entropy:
             d_log_std = (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainer.arrays import Array
+from trainer.arrays import Array, adjoining
 from trainer.environments import Environment
 
 
@@ -34,12 +34,11 @@ class Replay:
         settings, count = environment.settings, environment.count
         observed, privileged = len(environment.observe()), len(environment.observe_privileged())
         sizes = [observed, privileged, len(environment.action_low), 1, 1, observed, privileged]
-        ends = np.cumsum(sizes).tolist()
-        self._parts = [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-        self._parts.append(slice(observed, ends[2]))
+        self._parts = adjoining(sizes)
+        self._parts.append(slice(observed, self._parts[2].stop))
         blocks = math.ceil(min(settings.replay_size, settings.steps) / count)
         self._capacity = max(blocks, settings.lookahead) * count
-        self.rows, self.added = environment.device.zeros(self._capacity, ends[-1]), 0
+        self.rows, self.added = environment.device.zeros(self._capacity, sum(sizes)), 0
         self.growing = environment.device.zeros(settings.lookahead - 1, count, dtype=bool)  # newest first
         self._discount = settings.discount
 

@@ -10,6 +10,7 @@ from trainer.episodes import Episodes
 from trainer.nn import Network
 
 _SAMPLES_AT_ONCE = 2048  # fewer would cost more in calls, and more would leave the cache
+_ROUND_WIDTH = 64
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -85,37 +86,53 @@ class Runner:
         self.dataset.privileged[step] = self.environment.observe_privileged()
         self.dataset.resets[step] = self.episodes.ended
 
-    def estimate(self, discount: float, gae_lambda: float, reward_scale: float = 1) -> None:
-        """Fills in the values, the generalised advantage estimates and the value targets."""
-        data = self.dataset
-        following = self._values()
-        data.advantages[:] = reward_scale * data.rewards + discount * following - data.values[:-1]
-        carried = np.float32(discount * gae_lambda) * ~data.resets[1:]
-        for step in reversed(range(self.steps - 1)):
-            advantages = data.advantages[step]
-            advantages += carried[step] * data.advantages[step + 1]
-        np.add(data.advantages, data.values[:-1], out=data.targets)
-
-    def _values(self) -> Array:
-        """Returns the value of what each step led to. A time limit is no failure, so it keeps its value."""
-        data, critic, memory = self.dataset, self.critic, self.critic_memory
-        memory[:] = data.critic_memory
-        memories = self.environment.device.zeros(self.steps, *memory.shape)
-        if critic.recurrent:
-            for step in range(self.steps):
-                data.values[step] = critic.step(data.privileged[step], memory, data.resets[step])[0]
-                memories[step] = memory
-            data.values[-1] = critic.step(data.privileged[-1], memory.copy(), data.resets[-1])[0]
-        else:
+    def estimate(
+        self, discount: float, gae_lambda: float, reward_scale: float = 1, *, values: Array | None = None
+    ) -> None:
+        """Fills in the generalised advantage estimates and value targets, from `values` or the critic's."""
+        data, memories = self.dataset, None
+        if self.critic.recurrent:
+            memories = self._evaluate_in_turn()
+        elif values is None:
             span = math.ceil(_SAMPLES_AT_ONCE / self.environment.count)
             for first in range(0, self.steps + 1, span):
                 steps = slice(first, first + span)
-                data.values[steps] = critic.evaluate(data.privileged[steps])[:, 0]
+                data.values[steps] = self.critic.evaluate(data.privileged[steps])[:, 0]
+        else:
+            data.values[:] = values
+        following = self._following(memories)
+        data.advantages[:] = reward_scale * data.rewards + discount * following - data.values[:-1]
+        carried = np.float32(discount * gae_lambda) * ~data.resets[1:]
+        later = data.advantages[-1]
+        for step in reversed(range(self.steps - 1)):
+            advantages = data.advantages[step]
+            advantages += carried[step] * later
+            later = advantages
+        np.add(data.advantages, data.values[:-1], out=data.targets)
+
+    def _evaluate_in_turn(self) -> Array:
+        """Fills in a recurrent critic's values, and returns its memory after each step."""
+        data, critic, memory = self.dataset, self.critic, self.critic_memory
+        memory[:] = data.critic_memory
+        memories = self.environment.device.zeros(self.steps, *memory.shape)
+        for step in range(self.steps):
+            data.values[step] = critic.step(data.privileged[step], memory, data.resets[step])[0]
+            memories[step] = memory
+        data.values[-1] = critic.step(data.privileged[-1], memory.copy(), data.resets[-1])[0]
+        return memories
+
+    def _following(self, memories: Array | None) -> Array:
+        """The value of what each step led to. A time limit is no failure, so it keeps its value."""
+        data = self.dataset
         following: Array = data.values[1:] * ~data.terminated
         rows, columns = np.nonzero(data.truncated)
         if len(rows):
-            last, recalled = (array[rows, :, columns].T.copy() for array in (data.reached, memories))
-            following[rows, columns] = critic.step(last, recalled)[0]
+            # Each new width costs the critic new buffers, so some are repeated to make a round number.
+            width = math.ceil(len(rows) / _ROUND_WIDTH) * _ROUND_WIDTH
+            padded = self.environment.device.put(np.arange(width) % len(rows), np.intp)
+            rows, columns = rows[padded], columns[padded]
+            recalled = None if memories is None else memories[rows, :, columns].T.copy()
+            following[rows, columns] = self.critic.step(data.reached[rows, :, columns].T, recalled)[0]
         return following
 
 

@@ -33,17 +33,21 @@ class Sample(NamedTuple):
     spread: Array
     log_std: Array
 
-    def surprise(self) -> Array:
+    def slopes(self) -> Array:
+        """Of the squash."""
+        result: Array = 1.000001 - self.actions * self.actions
+        return result
+
+    def surprise(self, slopes: Array) -> Array:
         """Minus the log-probability, as one row."""
-        squash: Array = np.log(1.000001 - self.actions * self.actions)
-        return squash.sum(0, keepdims=True) - log_probabilities(self.noise, self.log_std)
+        return -log_probabilities(self.noise, self.log_std + np.log(slopes))
 
 
 class SquashedHead(Head):
     """Each agent's means, then its log-stds. The action is the tanh of a sample."""
 
     def means(self, outputs: Array, agents: int) -> Array:
-        return outputs.reshape(agents, 2, -1)[:, 0].reshape(-1, outputs.shape[1])
+        return _halves(outputs, agents)[0]
 
     def action(self, means: Array) -> Array:
         return np.tanh(means)
@@ -81,6 +85,7 @@ class SAC(Learner):
         self.episodes = Episodes(environment, self.settings.step_limit)
         self.replay = Replay(environment)
         self.log_temperature = environment.device.put([math.log(self.settings.temperature)])
+        self._log_std_range = [environment.device.put(bound) for bound in _LOG_STD_RANGE]
         self.reward_scale = 0.0  # set when learning starts
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
@@ -101,7 +106,7 @@ class SAC(Learner):
                     self._calibrate(rng)
                 for _ in range(settings.updates):
                     self._update(rng)
-        metrics = {"reward": np.stack(rewards).mean(), "temperature": np.exp(self.log_temperature[0])}
+        metrics = {"reward": np.concatenate(rewards).mean(), "temperature": np.exp(self.log_temperature[0])}
         return {name: float(value) for name, value in metrics.items()}
 
     def _collect(self, rng: np.random.Generator) -> Array:
@@ -132,28 +137,23 @@ class SAC(Learner):
                 critic.track(batch.judged[None])
 
     def _sample(self, outputs: Array, rng: np.random.Generator) -> Sample:
-        means, log_std = self._halves(outputs)
-        log_std = clamped(log_std, _LOG_STD_RANGE[0], _LOG_STD_RANGE[1])
+        means, log_std = _halves(outputs, self.environment.agents)
+        log_std = clamped(log_std, *self._log_std_range)
         noise = rng.standard_normal(means.shape, dtype=np.float32)
         spread = noise * np.exp(log_std)
         return Sample(np.tanh(means + spread), noise, spread, log_std)
-
-    def _halves(self, outputs: Array) -> tuple[Array, Array]:
-        """Every agent's means, and every agent's log-stds."""
-        halves = outputs.reshape(self.environment.agents, 2, -1)
-        return halves[:, 0].reshape(-1, outputs.shape[1]), halves[:, 1].reshape(-1, outputs.shape[1])
 
     def _update(self, rng: np.random.Generator) -> None:
         settings = self.settings
         batch = self.replay.sample(rng, settings.batch)
         # Values are in units of a usual reward that goes on for ever.
         horizon = 1 - settings.discount
-        temperature = horizon * np.exp(self.log_temperature)
+        temperature = horizon * float(np.exp(self.log_temperature[0]))
 
         sample = self._sample(self.actor.evaluate(batch.next_observed), rng)
         inputs = np.concatenate([batch.next_privileged, sample.actions])
         following = reduce(np.minimum, [target.evaluate(inputs) for target in self.targets])
-        following += temperature * sample.surprise()
+        following += temperature * sample.surprise(sample.slopes())
         wanted = horizon * self.reward_scale * batch.rewards + settings.discount * batch.going * following
         for critic, target, optimiser in zip(self.critics, self.targets, self.optimisers[1:], strict=True):
             for _ in range(settings.repeats):
@@ -163,23 +163,33 @@ class SAC(Learner):
         if self.optimisers[1].steps % (settings.repeats * settings.actor_interval) == 0:
             self._improve_actor(batch, temperature, rng)
 
-    def _improve_actor(self, batch: Transitions, temperature: Array, rng: np.random.Generator) -> None:
+    def _improve_actor(self, batch: Transitions, temperature: float, rng: np.random.Generator) -> None:
         """Lowers temperature * log-probability - min(Q)."""
         outputs = self.actor.forward(batch.observed)
         actions, _, spread, log_std = sample = self._sample(outputs, rng)
         inputs = np.concatenate([batch.privileged, actions])
         values = [critic.forward(inputs) for critic in self.critics]
-        lowest, d_sums, slopes = reduce(np.minimum, values), 2 * temperature * actions, 1 - actions * actions
+        lowest, d_sums, slopes = reduce(np.minimum, values), 2 * temperature * actions, sample.slopes()
         for critic, value in zip(self.critics, values, strict=True):
             d_inputs = critic.backward(value == lowest, to_input=True, to_parameters=False)
             assert d_inputs is not None
             d_sums -= d_inputs[-len(actions) :] * slopes
-        d_log_std = (d_sums * spread - temperature) * (log_std == self._halves(outputs)[1])
+        d_log_std = (d_sums * spread - temperature) * (
+            log_std == _halves(outputs, self.environment.agents)[1]
+        )
         each = (self.environment.agents, -1)
         d_outputs = np.concatenate([d_sums.reshape(each), d_log_std.reshape(each)], 1)
         self.actor.backward(d_outputs.reshape(outputs.shape) / self.settings.batch)
         self.optimisers[0].step()
 
         # The temperature rises while the entropy is under -1 for each action, and falls while it is over.
-        shortfall = -sample.surprise().sum() / actions.size - 1
-        self.log_temperature += self.optimisers[0].rate * np.tanh(shortfall)
+        shortfall = -float(sample.surprise(slopes).sum()) / actions.size - 1
+        self.log_temperature += self.optimisers[0].rate * math.tanh(shortfall)
+
+
+def _halves(outputs: Array, agents: int) -> tuple[Array, Array]:
+    """Every agent's means, and every agent's log-stds."""
+    if agents == 1:
+        return outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]
+    halves = outputs.reshape(agents, 2, -1)
+    return halves[:, 0].reshape(-1, outputs.shape[1]), halves[:, 1].reshape(-1, outputs.shape[1])

@@ -55,8 +55,7 @@ class Environment(ABC):
         self.settings, self.count, self.device = settings, settings.environments, Device(settings.device)
         self.action_low, self.action_high = np.array(low, np.float32), np.array(high, np.float32)
         self._low, self._high = (
-            self.device.put(np.repeat(bound[:, None], self.count, 1))
-            for bound in (self.action_low, self.action_high)
+            self.device.columns(bound, self.count) for bound in (self.action_low, self.action_high)
         )
 
     @classmethod

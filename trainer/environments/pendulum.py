@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from codegen.model import Standardize
+from codegen.model.arrays import clamped
 from trainer.arrays import Array, Draws
 from trainer.environments.base import Environment, Outcome
 from trainer.mirrors import Mirror, Symmetry
@@ -76,10 +77,13 @@ class Pendulum(Environment):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, [-MAX_TORQUE], [MAX_TORQUE])
-        self.state = self.device.zeros(4, self.count)  # cosine, sine, speed, angle
+        self._table = self.device.zeros(5, self.count)  # cosine, sine, speed, angle, torque
+        self.state = self._table[:4]
         self.starts = Draws(_starts, self.count, self.device, settings.seed, 1)
-        self._rows, self._costs = list(self.state), self.device.put([-0.1, -1])  # of speed and angle, squared
-        self._speed_limits = [self.device.put(limit) for limit in (-MAX_SPEED, MAX_SPEED)]
+        self._rows, self._seen = list(self._table), self.state[:3]
+        self._costs = self.device.put([0, 0, -0.1, -1, -0.001])  # of each row's square
+        self._speeding = self.device.put([0, FROM_GRAVITY * DT, 1, 0, FROM_TORQUE * DT])
+        self._numbers = [self.device.put(number) for number in (-MAX_SPEED, MAX_SPEED, DT)]
         self._never = self.device.zeros(self.count, dtype=bool)
 
     @classmethod
@@ -90,20 +94,19 @@ class Pendulum(Environment):
         np.copyto(self.state, self.starts(), where=which)
 
     def advance(self, actions: Array) -> Outcome:
-        (cosine, sine, speed, angle), torque = self._rows, actions[0]
-        moving = self.state[2:]
-        rewards = self._costs.dot(moving * moving) - 0.001 * torque * torque
-        speed += FROM_GRAVITY * DT * sine + FROM_TORQUE * DT * torque
-        np.maximum(speed, self._speed_limits[0], out=speed)
-        np.minimum(speed, self._speed_limits[1], out=speed)
-        angle += DT * speed
-        np.cos(angle, out=cosine)
-        np.sin(angle, out=sine)
-        np.arctan2(sine, cosine, out=angle)
+        table, (cosine, sine, speed, angle, torque) = self._table, self._rows
+        slowest, fastest, dt = self._numbers
+        torque[...] = actions[0]
+        rewards = self._costs.dot(table * table)
+        speed[...] = clamped(self._speeding.dot(table), slowest, fastest)
+        angle += dt * speed
+        np.cos(angle, cosine)
+        np.sin(angle, sine)
+        np.arctan2(sine, cosine, angle)
         return Outcome(rewards, self._never)
 
     def observe(self) -> Array:
-        return self.state[:3]
+        return self._seen
 
     def errors(self) -> Array:
         """From upright."""

@@ -12,7 +12,7 @@ import codegen
 from codegen.errors import CodegenError
 from codegen.model import GRU, MLP, Activation, Dense, Layer, MultiAgent, Sequential, Standardize
 from codegen.model.containers import in_series, walk, with_leaves
-from trainer.arrays import CPU, Array, Device, on_host
+from trainer.arrays import CPU, Array, Device, adjoining, on_host
 from trainer.mirrors import Mirror
 from trainer.nn.passes import Passes
 from trainer.nn.trainable import TrainableLayer
@@ -61,11 +61,8 @@ class Network:
         first = len(self.parameters) - len(log_std)
         self.log_std, self.log_std_gradient = self.parameters[first:], self.gradient[first:]
 
-        ends = np.cumsum([trainable.memory_size for trainable in self.trainables]).tolist()
-        self._memory_rows = [
-            slice(end - s.memory_size, end) for s, end in zip(self.trainables, ends, strict=True)
-        ]
-        self.recurrent = ends[-1] > 0
+        self._memory_rows = adjoining(trainable.memory_size for trainable in self.trainables)
+        self.recurrent = self._memory_rows[-1].stop > 0
         passes = partial(Passes, self.trainables, device, dtype)
         self._kept, self._passing = (lru_cache(_SHAPES_KEPT)(passes) for _ in range(2))
 
@@ -132,7 +129,8 @@ class Network:
         return result
 
     def clip_gradient(self, norm: float) -> None:
-        self.gradient *= norm / np.maximum(self.gradient_norm(), norm)
+        if (found := float(self.gradient_norm())) > norm:
+            self.gradient *= norm / found
 
     def step_shares(self, inputs: int) -> Array:
         """For each parameter 1, or less for a later layer that has more than `inputs` inputs.
@@ -170,10 +168,22 @@ class Network:
 
     def tie_gradient(self) -> None:
         """Averages the gradient with those that the mirrored samples would give."""
+        gradient = self.gradient
         for order, signs in self._mirrors:
-            self.gradient += signs * self.gradient[order]
+            gradient += signs * gradient[order]
         if self._mirrors:
-            self.gradient *= 0.5 ** len(self._mirrors)
+            gradient *= 0.5 ** len(self._mirrors)
+
+    def tied_groups(self, trainable: TrainableLayer) -> Array | None:
+        """A row for each group of the layer's parameters that move as one, with their signs."""
+        if not self._mirrors:
+            return None
+        own = self.matrices(np.arange(len(self.parameters)))[trainable][0].ravel()
+        groups = np.eye(len(own), dtype=np.float32)
+        for order, signs in self._mirrors:
+            groups += on_host(signs)[own] * groups[:, on_host(order)[own] - own[0]]
+        is_first = np.abs(groups).argmax(1) == np.arange(len(own))
+        return self.device.put(np.sign(groups[is_first]))
 
     def copy(self) -> Network:
         twin = Network(self.frozen(), device=self.device, dtype=self.parameters.dtype.type, std=self._any_std)

@@ -122,7 +122,9 @@ class Quadrotor(Environment):
     def reward(self, state: State) -> Array:
         """For the state that a step has reached. A step that fails earns nothing."""
         costed = state.between("position", "action_change")
-        result: Array = self.settings.reward_alive - self._costs @ np.sqrt(self._costed @ (costed * costed))
+        result: Array = self.settings.reward_alive - self._costs.dot(
+            np.sqrt(self._costed.dot(costed * costed))
+        )
         return result
 
     def user(self, state: State) -> Array:
