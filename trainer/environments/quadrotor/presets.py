@@ -69,6 +69,8 @@ _DISTILLED = {
     "batch": 1024,
     "initial_std": 0.6,
 }
+# On a GPU, a step of thousands of aircraft takes as long as a step of one.
+_GPU_ENVIRONMENTS, _GPU_STEPS_FACTOR = 8192, 10
 _SAC = {
     "steps": 2_000_000,
     "environments": 256,
@@ -128,9 +130,11 @@ def _ppo_presets(chosen: Mapping[str, Any]) -> dict[str, Any]:
         result |= _RECURRENT
     elif chosen.get("task") != "track":
         result |= _STRONG if aircraft and aircraft.airframe.thrust_to_weight > 2 else _WEAK
+    wide: dict[str, int] = {}
+    if chosen.get("device") == "cuda" and not chosen.keys() & {"environments", "steps"}:
+        wide = {"environments": _GPU_ENVIRONMENTS, "steps": _GPU_STEPS_FACTOR * result["steps"]}
     # More environments make larger minibatches, and not more of them.
-    result["batch"] = _grown_with_environments("batch", result, chosen)
-    return result
+    return result | wide | {"batch": _grown_with_environments("batch", result, wide or chosen)}
 
 
 def _grown_with_environments(name: str, preset: Mapping[str, Any], chosen: Mapping[str, Any]) -> int:
