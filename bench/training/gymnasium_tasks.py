@@ -1,6 +1,6 @@
 """CPU seconds to Gymnasium's own threshold, for our default settings and for Stable-Baselines3's tuned PPO.
 
-Usage: python -m bench.training.gymnasium_tasks [--seeds 10] [--peer-seeds 10] [ID ...]
+Usage: python -m bench.training.gymnasium_tasks [--seeds 10] [--peer-seeds 10] [--finish] [ID ...]
 Needs stable-baselines3, and Gymnasium's box2d and mujoco extras. One judge scores both, outside their times.
 """
 
@@ -8,8 +8,8 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from math import inf, sqrt
-from statistics import median
+from math import ceil, inf, sqrt
+from statistics import mean, median
 
 import gymnasium
 import torch
@@ -24,7 +24,7 @@ from trainer.episodes import action_scaler
 from trainer.models import new_learner
 
 EPISODES = 50
-PATIENCE = 5  # the peer is stopped once it has taken this many times our median
+PATIENCE = 5  # the peer is stopped at this many times what eight in ten of our seeds need
 SPACING = 1.2  # between the times of two evaluations
 
 # From rl-zoo3 2.9.2, which lists the inverted pendulum under its id of v2.
@@ -86,7 +86,7 @@ class Stopwatch:
         return self.passed_at == inf and self.seconds < self.limit
 
 
-def ours(task: str, seed: int) -> float:
+def ours(task: str, seed: int, *, finish: bool) -> float:
     recipe, watch = Recipe(task), Stopwatch(task)
     learner = new_learner(recipe.build(recipe.settings({"seed": seed})))
 
@@ -99,7 +99,12 @@ def ours(task: str, seed: int) -> float:
         if learner.finished:
             watch.limit = 0  # so that the last policy is judged
         if not watch.lap(policy):
-            return watch.passed_at
+            break
+    if finish:
+        while not learner.finished:
+            learner.iterate()
+        print(f"{task}, seed {seed}: ours ends at a return of {mean(returns(task, policy())):.0f}")
+    return watch.passed_at
 
 
 def peer(task: str, seed: int, limit: float) -> float:
@@ -117,14 +122,15 @@ def peer(task: str, seed: int, limit: float) -> float:
     return watch.passed_at
 
 
-def run(task: str, seeds: int, peer_seeds: int) -> None:
+def run(task: str, seeds: int, peer_seeds: int, *, finish: bool) -> None:
     times = []
     for seed in range(seeds):
-        times.append(ours(task, seed))
+        times.append(ours(task, seed, finish=finish))
         print(f"{task}, seed {seed}: ours passes at {times[-1]:.2f} s")
     print(f"{task}: {sum(each < inf for each in times)} of {seeds} pass, at a median {median(times):.2f} s")
+    limit = PATIENCE * sorted(times)[ceil(0.8 * seeds) - 1]
     for seed in range(peer_seeds):
-        taken = peer(task, seed, limit := PATIENCE * median(times))
+        taken = peer(task, seed, limit)
         verdict = f"passes at {taken:.2f} s" if taken < inf else f"has not passed by {limit:.2f} s"
         print(f"{task}, seed {seed}: Stable-Baselines3 {verdict}")
 
@@ -134,7 +140,8 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="*", default=list(ZOO), metavar="ID")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--peer-seeds", type=int, default=10)
+    parser.add_argument("--finish", action="store_true", help="also score our runs at their end")
     given = parser.parse_args()
     torch.set_num_threads(1)
     for name in given.tasks:
-        run(name, given.seeds, given.peer_seeds)
+        run(name, given.seeds, given.peer_seeds, finish=given.finish)
