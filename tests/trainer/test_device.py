@@ -58,3 +58,12 @@ def test_without_cupy_the_message_names_the_extra(monkeypatch):
 
 def test_on_a_device_the_default_quadrotor_learns_by_ppo(cupy):
     assert trainer.train("quadrotor", device="cuda", steps=1, environments=4).settings.algorithm == "ppo"
+
+
+def test_a_device_gets_more_aircraft_unless_the_size_of_the_run_was_chosen():
+    cpu, gpu, short = (
+        Recipe("quadrotor").settings({"algorithm": "ppo"} | chosen)
+        for chosen in ({}, {"device": "cuda"}, {"device": "cuda", "steps": 10_000})
+    )
+    assert gpu.environments / cpu.environments == gpu.batch / cpu.batch == 16 and gpu.steps > cpu.steps
+    assert (short.environments, short.batch) == (cpu.environments, cpu.batch)

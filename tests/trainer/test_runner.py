@@ -11,7 +11,7 @@ from trainer.algorithms.least_squares import LeastSquares
 from trainer.algorithms.minibatches import Minibatches
 from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
-from trainer.environments import Pendulum
+from trainer.environments import Pendulum, Quadrotor
 from trainer.models import new_learner
 from trainer.nn import Network
 
@@ -107,6 +107,30 @@ def test_least_squares_finds_the_values_of_a_chain_and_ignores_what_follows_a_ti
     for _ in range(8):
         LeastSquares(critic, 0.9).refit(data, 1)
     np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "recurrent"), [(Pendulum, False), (Pendulum, True), (Quadrotor, False)])
+def test_least_squares_gives_the_critics_new_values_and_keeps_its_symmetries(kind, recurrent):
+    environment = kind(Settings(environments=8, critic_hidden=(10,), recurrent_critic=recurrent))
+    ppo = new_learner(environment)
+    data, critic = ppo.runner.collect(), ppo.critic
+
+    def values(privileged):
+        return critic.forward(privileged, data.critic_memory, data.resets)[:, 0]
+
+    before, given = values(data.privileged), LeastSquares(critic, 0.9).refit(data, 0.1)
+    assert np.abs(given - before).mean() > 0.1
+    np.testing.assert_allclose(values(data.privileged), given, atol=1e-4)
+    assert environment.symmetries
+    for _, (order, signs), _ in environment.symmetries:
+        np.testing.assert_allclose(values(signs[:, None] * data.privileged[:, order]), given, atol=1e-4)
+
+
+@pytest.mark.parametrize(("least_squares", "wanted"), [(True, [0, 0, 1, 2]), (False, [1, 2, 3, 4])])
+def test_the_critics_steps_wait_only_while_least_squares_trains_it(least_squares, wanted):
+    settings = Settings(environments=4, critic_epochs=1, critic_delay=2, least_squares=least_squares)
+    ppo = new_learner(Pendulum(settings))
+    assert [ppo.iterate() and ppo.optimisers[1].steps for _ in wanted] == wanted
 
 
 @pytest.mark.parametrize(

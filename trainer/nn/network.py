@@ -25,7 +25,7 @@ _TRAINABLES: dict[type, type[TrainableLayer]] = {
     GRU: TrainableGRU,
     Standardize: TrainableStandardize,
 }
-_SHAPES_KEPT = 4
+_SHAPES_KEPT = 6
 
 
 class Network:

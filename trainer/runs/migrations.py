@@ -12,7 +12,7 @@ from trainer.optimisers import Adam
 from trainer.runs.snapshots import places
 from trainer.settings import ALGORITHMS, SETTINGS
 
-STATE_VERSION = 3
+STATE_VERSION = 4
 
 # Version 1 kept a quadrotor's state as the rows of one array. None is a length that the settings give.
 _QUADROTOR_ROWS_1 = {
@@ -33,6 +33,7 @@ _SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
         "actor_interval": 1,
     },
     3: {"critic_epochs": 0, "least_squares": False, "learn_std": True, "reward_unit": "step", "repeats": 1},
+    4: {"critic_delay": 0},
 }
 
 
