@@ -16,7 +16,7 @@ from tests.support.tasks import Brief, Fragile, Recall
 from trainer.environments import Quadrotor
 from trainer.models import new_learner
 from trainer.runs import training
-from trainer.runs.migrations import migrated
+from trainer.runs.migrations import migrated, migrated_settings
 from trainer.settings import read_settings
 
 pytestmark = pytest.mark.usefixtures("brief_flights")
@@ -194,6 +194,11 @@ def test_runs_that_earlier_versions_stored_still_resume(tmp_path, stored):
         ended.policy.run(wanted.example.observations), wanted.example.actions, atol=1e-3
     )
     assert trainer.train(environment, tmp_path, resume=True).policy.sha256 == ended.policy.sha256
+
+
+def test_a_stored_run_does_not_take_a_later_preset():
+    assert migrated_settings({"algorithm": "ppo"}, 3) == {"algorithm": "ppo", "critic_delay": 0}
+    assert migrated_settings({"algorithm": "sac"}, 3) == {"algorithm": "sac"}
 
 
 def test_the_migration_names_each_row_of_a_version_1_quadrotor():
