@@ -46,17 +46,17 @@ class Settings:
     actor_rate: float = _setting("learning", 1.0, "the actor's share of that step")
     momentum: float = _setting("learning", 0.8, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
-    gradient_norm: float = _setting("learning", 1.0, "each network's gradient is clipped to this", 1e-9)
-    discount: float = _setting("learning", 0.995, "gamma", 0, 0.99999)
+    gradient_norm: float = _setting("learning", 100.0, "each network's gradient is clipped to this", 1e-9)
+    discount: float = _setting("learning", 0.997, "gamma", 0, 0.99999)
 
-    batch: int = _setting("actor-critic", 256, "samples in one gradient step", 2)
+    batch: int = _setting("actor-critic", 512, "samples in one gradient step", 2)
     initial_std: float = _setting("actor-critic", 1.0, "exploration, where actions span -1 to 1", 1e-6, 10)
     critic_hidden: tuple[int, ...] = _setting("actor-critic", (64, 64), "the critic's hidden widths", 1, 4096)
     whitening: bool = _setting("actor-critic", True, "step the critic as if its inputs were uncorrelated")
 
     horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
-    rollout_steps: int = _setting("ppo", 64, "steps of each environment between updates", 1, 2**16)
+    rollout_steps: int = _setting("ppo", 128, "steps of each environment between updates", 1, 2**16)
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")
@@ -65,13 +65,14 @@ class Settings:
         "ppo", "rollout", "whose mean reward is scaled to about 1", choices="step rollout"
     )
     gae_lambda: float = _setting("ppo", 0.97, "of the advantage estimate", 0, 1)
+    advantage_memory: int = _setting("ppo", 20, "rollouts over which its usual size is taken", 1)
     clip: float = _setting("ppo", 0.3, "of the probability ratio")
     learn_std: bool = _setting("ppo", True, "learn how much to explore, even without an entropy bonus")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
     persistence: float = _setting(
         "ppo", 0.95, "early exploration's largest correlation over a step", 0, 0.999
     )
-    entropy: float = _setting("ppo", 0.0, "the weight of the entropy bonus")
+    entropy: float = _setting("ppo", 0.002, "the weight of the entropy bonus")
     saturation: float = _setting("ppo", 0.02, "the cost of a mean action that lies past its bound")
     smoothness: float = _setting("ppo", 0.0, "the cost of a change of the mean action from step to step")
     huber: float = _setting("ppo", 1.0, "the critic's loss is linear past this; values are about 1", 1e-9)

@@ -197,7 +197,11 @@ def test_runs_that_earlier_versions_stored_still_resume(tmp_path, stored):
 
 
 def test_a_stored_run_does_not_take_a_later_preset():
-    assert migrated_settings({"algorithm": "ppo"}, 3) == {"algorithm": "ppo", "critic_delay": 0}
+    assert migrated_settings({"algorithm": "ppo"}, 3) == {
+        "algorithm": "ppo",
+        "critic_delay": 0,
+        "advantage_memory": 1,
+    }
     assert migrated_settings({"algorithm": "sac"}, 3) == {"algorithm": "sac"}
 
 

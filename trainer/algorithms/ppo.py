@@ -26,7 +26,7 @@ _PERSISTENT_SHARE = 0.1  # of a run
 class PPO(Learner):
     """Agents of one environment share the actor, the reward and one critic, which sees them all."""
 
-    saved = (*Learner.saved, "runner")
+    saved = (*Learner.saved, "runner", "advantage_variance")
 
     def __init__(self, environment: Environment, init: Layer | None = None) -> None:
         super().__init__(environment, init)
@@ -40,6 +40,7 @@ class PPO(Learner):
             truncate_rollouts=settings.truncate_rollouts,
         )
         self.episodes = self.runner.episodes
+        self.advantage_variance = 0.0
         self._least_squares = LeastSquares(self.critic, settings.discount)
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
@@ -96,7 +97,10 @@ class PPO(Learner):
 
     def _learn_actions(self, data: Dataset, minibatches: Minibatches) -> Array:
         """Returns the last minibatch's probability ratios."""
-        advantages = _centred(data.advantages) / (np.sqrt(_variance(data.advantages)) + 1e-8)
+        # By its own spread, a rollout with a rare crash would count for no more than one with only noise.
+        rollouts = min(self.reward_batches, self.settings.advantage_memory) if self.advantage_variance else 1
+        self.advantage_variance += (float(_variance(data.advantages)) - self.advantage_variance) / rollouts
+        advantages = _centred(data.advantages) / (math.sqrt(self.advantage_variance) + 1e-8)
         arrays = self._actor_arrays(data, advantages[:, None])
         for batch in minibatches.shuffled(arrays, data.actor_memory, data.resets[:-1], self.settings.epochs):
             ratios = self._improve_actor(batch)

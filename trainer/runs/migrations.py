@@ -33,7 +33,7 @@ _SETTINGS_BEFORE: dict[int, dict[str, Any]] = {
         "actor_interval": 1,
     },
     3: {"critic_epochs": 0, "least_squares": False, "learn_std": True, "reward_unit": "step", "repeats": 1},
-    4: {"critic_delay": 0},
+    4: {"critic_delay": 0, "advantage_memory": 1},
 }
 
 
@@ -59,6 +59,10 @@ def migrated(arrays: dict[str, Array], version: int, learner: Learner) -> dict[s
             is_flat = isinstance(network, Network) and name in ("parameters", "sums", "squares")
             if is_flat and np.shape(arrays.get(path, ())) == network.parameters.shape:
                 arrays = arrays | {path: _with_biases_as_columns(arrays[path], network)}
+    if version < 4:
+        arrays = arrays | {
+            path: np.zeros(()) for path, _, name in places(learner) if name == "advantage_variance"
+        }
     return arrays
 
 

@@ -49,7 +49,10 @@ _MLP = {
     "least_squares": False,
     "reward_unit": "step",
     "gae_lambda": 0.95,
+    "advantage_memory": 1,
     "clip": 0.3,
+    "entropy": 0.0,
+    "gradient_norm": 1.0,
     "smoothness": 0.16,
     "huber": 0.015,  # or the rare failures would take all of the critic's attention
 }
@@ -79,6 +82,8 @@ _SAC = {
     "learning_rate": 0.008,
     "momentum": 0.8,
     "initial_std": 0.7,
+    "batch": 256,
+    "gradient_norm": 1.0,
     "updates": 2,
     "target_rate": 0.1,
     "discount": 0.985,
