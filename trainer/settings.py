@@ -60,7 +60,7 @@ class Settings:
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")
-    critic_delay: int = _setting("ppo", 0, "rollouts in which only that solving trains the critic", 0, 10)
+    critic_delay: int = _setting("ppo", 10, "rollouts in which only that solving trains the critic", 0, 10)
     reward_unit: str = _setting(
         "ppo", "rollout", "whose mean reward is scaled to about 1", choices="step rollout"
     )

@@ -39,7 +39,6 @@ _PPO = {
     "rollout_steps": 15,
     "epochs": 2,
     "critic_epochs": 1,
-    "critic_delay": 10,
     "reward_unit": "step",
     "gae_lambda": 0.82,
     "advantage_memory": 1,
