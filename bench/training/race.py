@@ -63,7 +63,7 @@ class Race:
 
 
 RACES = {
-    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 16, 16, 1), lambda net, x: net(x)),
+    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 16, 1), lambda net, x: net(x)),
     "pendulum_sac": Race(
         "pendulum", {"algorithm": "sac"}, swings_up, (3, 16, 16, 2), lambda net, x: np.tanh(net(x)[:1])
     ),
@@ -71,9 +71,18 @@ RACES = {
         "quadrotor",
         read_settings(HERE / "plain_hover.toml"),
         hovers,
-        (22, 32, 32, 4),
+        (22, 32, 4),
         lambda net, x: net((x - CENTRES) * SCALES) + HOVER_ACTION,
     ),
+}
+# What suits our trainer better without the built-in symmetries.
+UNAIDED: dict[str, dict[str, object]] = {
+    "pendulum_ppo": {
+        **{"environments": 80, "rollout_steps": 17, "batch": 454, "critic_hidden": (60,), "actor_rate": 6.5},
+        **{"gae_lambda": 0.72, "clip": 0.69, "initial_std": 4.6},
+    },
+    "pendulum_sac": {},
+    "hover_ppo": {},
 }
 
 
@@ -125,7 +134,9 @@ def run(name: str, seeds: int) -> None:
         trainers = {
             "RLtools": partial(rltools, race, program),
             "ours": partial(ours, race),
-            "ours, without symmetries or trim": partial(ours, race, symmetry=False, trim=False),
+            "ours, without symmetries or trim": partial(
+                ours, race, symmetry=False, trim=False, **UNAIDED[name]
+            ),
         }
         # They take turns, so that a busy spell of the machine slows them alike.
         rows = [[first_pass(race, train(seed)) for train in trainers.values()] for seed in range(seeds)]

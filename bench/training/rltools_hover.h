@@ -81,8 +81,8 @@ float reward(D& device, Task& task, const Task::Parameters& parameters, const Ta
              const Task::State& s, R& rng) {
     const float* q = s.orientation;
     const float tilt = std::sqrt(q[1] * q[1] + q[2] * q[2]), yaw = std::abs(q[3]);
-    const float earned = 1.5f - 1.06f * norm(s.position) - 0.11f * norm(s.linear_velocity) - 0.1f * tilt - 0.59f * yaw;
-    return terminated(device, task, parameters, s, rng) ? 0 : 0.03f * earned;
+    const float earned = 1.65f - norm(s.position) - 0.13f * norm(s.linear_velocity) - 0.1f * tilt - 0.92f * yaw;
+    return terminated(device, task, parameters, s, rng) ? 0 : 0.042f * earned;
 }
 
 template <typename D, size_t N, typename O, typename R>

@@ -32,15 +32,16 @@ using Adam = rlt::nn::optimizers::adam::DEFAULT_PARAMETERS_TENSORFLOW<Types>;
 #ifdef HOVER_PPO
 using Task = hover::Task;
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
-    static constexpr size_t N_ENVIRONMENTS = 128, ON_POLICY_RUNNER_STEPS_PER_ENV = 32, BATCH_SIZE = 256;
-    static constexpr size_t STEP_LIMIT = 150, EPISODE_STEP_LIMIT = 200, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
+    static constexpr size_t N_ENVIRONMENTS = 128, ON_POLICY_RUNNER_STEPS_PER_ENV = 16, BATCH_SIZE = 128;
+    static constexpr size_t STEP_LIMIT = 300, EPISODE_STEP_LIMIT = 150;
+    static constexpr size_t ACTOR_NUM_LAYERS = 2, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.0038, BETA_1 = 0.85, BETA_2 = 0.99;
+        static constexpr float ALPHA = 0.0045, BETA_1 = 0.835, BETA_2 = 0.993;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
-        static constexpr size_t N_EPOCHS = 2;
-        static constexpr float GAMMA = 0.984, LAMBDA = 0.95, EPSILON_CLIP = 0.3;
-        static constexpr float INITIAL_ACTION_STD = 1.07, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr size_t N_EPOCHS = 1;
+        static constexpr float GAMMA = 0.982, LAMBDA = 0.953, EPSILON_CLIP = 0.25;
+        static constexpr float INITIAL_ACTION_STD = 1.39, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #else
@@ -49,16 +50,17 @@ using Task = rlt::rl::environments::Pendulum<rlt::rl::environments::pendulum::Sp
 
 #ifdef PENDULUM_PPO
 struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
-    static constexpr size_t N_ENVIRONMENTS = 64, ON_POLICY_RUNNER_STEPS_PER_ENV = 16, BATCH_SIZE = 128;
-    static constexpr size_t STEP_LIMIT = 100, EPISODE_STEP_LIMIT = 120, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
+    static constexpr size_t N_ENVIRONMENTS = 32, ON_POLICY_RUNNER_STEPS_PER_ENV = 8, BATCH_SIZE = 64;
+    static constexpr size_t STEP_LIMIT = 400, EPISODE_STEP_LIMIT = 80;
+    static constexpr size_t ACTOR_NUM_LAYERS = 2, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.054, BETA_1 = 0.75, BETA_2 = 0.98;
+        static constexpr float ALPHA = 0.09, BETA_1 = 0.8, BETA_2 = 0.985;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
         static constexpr size_t N_EPOCHS = 2;
         static constexpr bool LEARN_ACTION_STD = false;
-        static constexpr float GAMMA = 0.945, LAMBDA = 0.89, EPSILON_CLIP = 0.29;
-        static constexpr float INITIAL_ACTION_STD = 9.7, ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr float GAMMA = 0.933, LAMBDA = 0.844, EPSILON_CLIP = 0.28;
+        static constexpr float INITIAL_ACTION_STD = 12.6, ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #endif
@@ -67,13 +69,13 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
 struct Settings : sac::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t N_ENVIRONMENTS = 4, ACTOR_HIDDEN_DIM = 16, CRITIC_HIDDEN_DIM = 32;
     struct ACTOR_OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = 0.019, BETA_1 = 0.83, BETA_2 = 0.996;
+        static constexpr float ALPHA = 0.025, BETA_1 = 0.83, BETA_2 = 0.997;
     };
     using CRITIC_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     using ALPHA_OPTIMIZER_PARAMETERS = ACTOR_OPTIMIZER_PARAMETERS;
     struct SAC_PARAMETERS : sac::DefaultParameters<Types, size_t, 1> {
         static constexpr size_t ACTOR_BATCH_SIZE = 64, CRITIC_BATCH_SIZE = 64, ACTOR_TRAINING_INTERVAL = 2;
-        static constexpr float GAMMA = 0.94, CRITIC_POLYAK = 0.83, ALPHA = 0.5;
+        static constexpr float GAMMA = 0.94, CRITIC_POLYAK = 0.84, ALPHA = 0.5;
     };
 };
 using Config = sac::loop::core::Config<Types, size_t, Rng, Task, Settings>;
@@ -102,7 +104,7 @@ int main(int, char** arguments) {
         const float header[] = {float(spent) / CLOCKS_PER_SEC, float(loops * Config::ENVIRONMENT_STEPS_PER_LOOP_STEP)};
         std::fwrite(header, sizeof(float), 2, stdout);
         write_layer(actor(state).input_layer);
-        write_layer(actor(state).hidden_layers[0]);
+        if constexpr (Settings::ACTOR_NUM_LAYERS > 2) write_layer(actor(state).hidden_layers[0]);
         write_layer(actor(state).output_layer);
         began = std::clock();
     }
