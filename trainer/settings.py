@@ -42,21 +42,21 @@ class Settings:
     symmetry: bool = _setting("network", True, "tie weights by the environment's mirror symmetries")
     trim: bool = _setting("network", True, "shift the saved actor's output to hold the known equilibrium")
 
-    learning_rate: float = _setting("learning", 4e-3, "Adam's step, which falls linearly to 0")
+    learning_rate: float = _setting("learning", 2.5e-3, "Adam's step, which falls linearly to 0")
     actor_rate: float = _setting("learning", 1.0, "the actor's share of that step")
     momentum: float = _setting("learning", 0.8, "Adam's beta 1", 0, 0.999)
     weight_decay: float = _setting("learning", 0.0, "decoupled, as in AdamW")
     gradient_norm: float = _setting("learning", 100.0, "each network's gradient is clipped to this", 1e-9)
     discount: float = _setting("learning", 0.997, "gamma", 0, 0.99999)
 
-    batch: int = _setting("actor-critic", 512, "samples in one gradient step", 2)
+    batch: int = _setting("actor-critic", 256, "samples in one gradient step", 2)
     initial_std: float = _setting("actor-critic", 1.0, "exploration, where actions span -1 to 1", 1e-6, 10)
     critic_hidden: tuple[int, ...] = _setting("actor-critic", (64, 64), "the critic's hidden widths", 1, 4096)
     whitening: bool = _setting("actor-critic", True, "step the critic as if its inputs were uncorrelated")
 
     horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
-    rollout_steps: int = _setting("ppo", 128, "steps of each environment between updates", 1, 2**16)
+    rollout_steps: int = _setting("ppo", 64, "steps of each environment between updates", 1, 2**16)
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")

@@ -82,7 +82,6 @@ _SAC = {
     "learning_rate": 0.008,
     "momentum": 0.8,
     "initial_std": 0.7,
-    "batch": 256,
     "gradient_norm": 1.0,
     "updates": 2,
     "target_rate": 0.1,
