@@ -67,12 +67,12 @@ class Settings:
     gae_lambda: float = _setting("ppo", 0.97, "of the advantage estimate", 0, 1)
     advantage_memory: int = _setting("ppo", 20, "rollouts over which its usual size is taken", 1)
     clip: float = _setting("ppo", 0.3, "of the probability ratio")
-    learn_std: bool = _setting("ppo", True, "learn how much to explore, even without an entropy bonus")
+    learn_std: bool = _setting("ppo", True, "learn how much to explore")
+    entropy: float = _setting("ppo", 0.002, "the weight of the entropy bonus in that learning")
     final_std: float = _setting("ppo", 0.0, "exploration is pressed down to this by the end, unless it is 0")
     persistence: float = _setting(
         "ppo", 0.95, "early exploration's largest correlation over a step", 0, 0.999
     )
-    entropy: float = _setting("ppo", 0.002, "the weight of the entropy bonus")
     saturation: float = _setting("ppo", 0.02, "the cost of a mean action that lies past its bound")
     smoothness: float = _setting("ppo", 0.0, "the cost of a change of the mean action from step to step")
     huber: float = _setting("ppo", 1.0, "the critic's loss is linear past this; values are about 1", 1e-9)

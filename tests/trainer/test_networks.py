@@ -1,5 +1,7 @@
 import tracemalloc
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -48,6 +50,14 @@ def check_passes(layers, steps=3, batch=2):
 def test_dense_gradients_match_finite_differences(activation, steps):
     seeded = Seeded()
     check_passes(Sequential([Dense(seeded.values(6, 3, scale=2), seeded.values(6), activation)]), steps, 4)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_each_kind_of_layer_may_follow_each(steps):
+    seeded = Seeded()
+    kinds = seeded.standardize(2), seeded.dense(2, 2, "RELU"), seeded.dense(2, 2, "TANH"), seeded.gru(2, 2)
+    for pair in product(kinds, repeat=2):
+        check_passes(Sequential([seeded.dense(2, 2), *pair]), steps)
 
 
 @st.composite

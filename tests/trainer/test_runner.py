@@ -11,7 +11,7 @@ from trainer.algorithms.least_squares import LeastSquares
 from trainer.algorithms.minibatches import Minibatches
 from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
-from trainer.environments import Pendulum, Quadrotor
+from trainer.environments import Pendulum, Quadrotor, Recipe
 from trainer.models import new_learner
 from trainer.nn import Network
 
@@ -134,11 +134,10 @@ def test_the_critics_steps_wait_only_while_least_squares_trains_it(least_squares
 
 
 @pytest.mark.parametrize(
-    ("chosen", "moves"),
-    [({}, True), ({"learn_std": False}, False), ({"learn_std": False, "entropy": 0.1}, True)],
+    ("chosen", "moves"), [({}, False), ({"learn_std": True}, True), ({"entropy": 0.1}, True)]
 )
-def test_exploration_can_be_kept_from_learning(chosen, moves):
-    ppo = new_learner(Pendulum(Settings(environments=4, rollout_steps=8, initial_std=1, **chosen)))
+def test_the_pendulum_learns_how_much_to_explore_only_if_asked(chosen, moves):
+    ppo = new_learner(Pendulum(Recipe("pendulum").settings({"initial_std": 1, "final_std": 0} | chosen)))
     ppo.iterate()
     assert ppo.actor.log_std.any() == moves
 

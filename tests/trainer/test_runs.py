@@ -202,6 +202,7 @@ def test_a_stored_run_does_not_take_a_later_preset():
         "critic_delay": 0,
         "advantage_memory": 1,
     }
+    assert migrated_settings({"algorithm": "ppo", "learn_std": False, "entropy": 0.1}, 3)["learn_std"]
     assert migrated_settings({"algorithm": "sac"}, 3) == {"algorithm": "sac"}
 
 

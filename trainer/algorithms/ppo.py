@@ -142,7 +142,7 @@ class PPO(Learner):
         gains, share = ratios * advantages, 1 / ratios.size
         gains *= gains < most_gains
         weighted = noise * gains
-        if settings.learn_std or settings.entropy:
+        if settings.learn_std:
             d_log_std = (
                 (gains - weighted * noise).reshape(-1, len(actor.log_std), means.shape[-1]).sum((0, 2))
             )

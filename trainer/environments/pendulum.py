@@ -33,7 +33,6 @@ _PPO = {
     "batch": 240,
     "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
     "final_std": 0.8,
-    "learn_std": False,
     "entropy": 0.0,
     "persistence": 0.0,
     "rollout_steps": 15,
@@ -92,7 +91,7 @@ class Pendulum(Environment):
 
     @classmethod
     def presets(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return _SAC if chosen.get("algorithm") == "sac" else _PPO
+        return _SAC if chosen.get("algorithm") == "sac" else _PPO | {"learn_std": bool(chosen.get("entropy"))}
 
     def reset(self, which: Array) -> None:
         np.copyto(self.state, self.starts(), where=which)

@@ -32,9 +32,10 @@ class Tape:
     resets: Array
 
     def __init__(self, device: Device, dtype: type, shape: tuple[int, ...], following: Tape | None) -> None:
-        """The output has that shape. It is the following layer's input, where their shapes agree."""
+        """The output has that shape. It is the following layer's input, unless that one works in place."""
         self._zeros, self._shape = partial(device.zeros, dtype=dtype), shape
-        self.y = following.x if following and following.x.shape == shape else self.zeros()
+        feeds = following and following.x is not following.y and following.x.shape == shape
+        self.y: Array = following.x if following and feeds else self.zeros()
         self.kept: list[Array] = []  # what else the backward pass needs
 
     def zeros(self, rows: int = 0) -> Array:

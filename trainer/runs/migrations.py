@@ -44,6 +44,8 @@ def migrated_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
         settings = {
             name: value for name, value in added if SETTINGS[name].metadata["scope"] in scopes
         } | settings
+    if version < 4 and settings.get("entropy"):
+        settings["learn_std"] = True  # a bonus implied it
     return settings
 
 
