@@ -1,5 +1,4 @@
 import tracemalloc
-
 from itertools import product
 
 import numpy as np
