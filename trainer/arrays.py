@@ -44,7 +44,7 @@ class Device:
 
     def may_have(self, flags: Array) -> bool:
         """False only if none is true. A GPU is not asked, for it would have to be waited for."""
-        return self.xp is not np or np.count_nonzero(flags) > 0
+        return self.xp is not np or bool(np.count_nonzero(flags))
 
     def copy_columns(self, target: Array, source: Array, which: Array) -> None:
         """Usually few are chosen. Finding them is quick on the CPU, but a GPU would have to be waited for."""

@@ -54,7 +54,7 @@ def test_each_command_names_their_line_and_not_numpys(tmp_path, command):
             "mine.py:4: mine:Task raised BrokenPipeError: the rig",
         ),
         ("def Task(size): ...", "mine:Task does not work as an environment must: TypeError"),
-        (method("Pendulum", "observe(self)", "return self.state.T"), "[64, 4]; for its 64 environments"),
+        (method("Pendulum", "observe(self)", "return self.state.T"), "[48, 4]; for its 48 environments"),
         (method("Quadrotor", "reward(self, state)", "return state.position"), "rewards as float32 [3, 1024]"),
         (
             method("Pendulum", "advance(self, a)", "return Outcome(a[0], np.zeros(self.count, int))"),

@@ -144,7 +144,9 @@ def test_the_pendulum_learns_how_much_to_explore_only_if_asked(chosen, moves):
 
 def test_each_network_takes_the_steps_that_the_settings_ask_for():
     ppo = new_learner(
-        Pendulum(Settings(environments=4, rollout_steps=8, batch=16, epochs=3, critic_epochs=5))
+        Pendulum(
+            Settings(environments=4, rollout_steps=8, batch=16, epochs=3, critic_epochs=5, critic_delay=0)
+        )
     )
     sac = new_learner(
         Pendulum(Settings(algorithm="sac", random_steps=0, updates=3, repeats=5, actor_interval=4))
