@@ -1,3 +1,3 @@
 """The release, which pyproject.toml and every generated header take from here."""
 
-RELEASE = "0.5.0"
+RELEASE = "0.6.0"
