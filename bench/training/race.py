@@ -79,7 +79,14 @@ RACES = {
 UNAIDED: dict[str, dict[str, object]] = {
     "pendulum_ppo": {
         **{"environments": 80, "rollout_steps": 17, "batch": 454, "critic_hidden": (60,), "actor_rate": 6.5},
-        **{"gae_lambda": 0.72, "clip": 0.69, "initial_std": 4.6},
+        **{
+            "gae_lambda": 0.72,
+            "clip": 0.69,
+            "initial_std": 4.6,
+            "hidden": (24,),
+            "epochs": 2,
+            "saturation": 0.011,
+        },
     },
     "pendulum_sac": {},
     "hover_ppo": {},

@@ -64,7 +64,8 @@ class Environment(ABC):
 
         `chosen` also has the `aircraft`, if one was given, and whether a loaded actor is `recurrent`.
         """
-        return {}
+        # SAC carries a reward back one step at a time, so a long horizon would take it far longer.
+        return {"discount": 0.99, "learning_rate": 0.004} if chosen.get("algorithm") == "sac" else {}
 
     def step(self, actions: Array) -> Outcome:
         outcome = self.advance(clamped(actions, self._low, self._high))

@@ -20,29 +20,29 @@ FROM_TORQUE = 3.0  # 3 / m l^2
 
 _SIDEWAYS = Mirror.flipping(1, -1, -1)
 _PPO = {
-    "steps": 64_000,
+    "steps": 40_000,
     "environments": 48,
     "step_limit": 190,
-    "hidden": (24,),
-    "critic_hidden": (44,),
+    "hidden": (32,),
+    "critic_hidden": (56,),
     "discount": 0.947,
     "learning_rate": 0.02,
-    "actor_rate": 8.0,
+    "actor_rate": 4.0,  # with larger steps or fewer units, one seed in a hundred ends stuck
     "momentum": 0.72,
     "gradient_norm": 1.0,
     "batch": 240,
     "initial_std": 4.0,  # so wide that it pushes with all its torque, one way or the other
-    "final_std": 0.8,
+    "final_std": 1.5,
     "entropy": 0.0,
     "persistence": 0.0,
     "rollout_steps": 15,
-    "epochs": 2,
+    "epochs": 3,
     "critic_epochs": 1,
     "reward_unit": "step",
     "gae_lambda": 0.82,
     "advantage_memory": 1,
     "clip": 0.88,
-    "saturation": 0.013,
+    "saturation": 0.03,
     "huber": 0.3,
 }
 _SAC = {
