@@ -67,6 +67,11 @@ def adjoining(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def side_by_side(steps: Array) -> Array:
+    """From [..., features, batch] to [features, samples]."""
+    return steps.swapaxes(0, -2).reshape(steps.shape[-2], -1)
+
+
 def on_host(array: Any) -> Array:
     return np.asarray(array) if isinstance(array, np.ndarray | np.generic) else np.asarray(array.get())
 

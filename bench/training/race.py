@@ -78,18 +78,10 @@ RACES = {
 # What suits our trainer better without the built-in symmetries.
 UNAIDED: dict[str, dict[str, object]] = {
     "pendulum_ppo": {
-        **{"environments": 80, "rollout_steps": 17, "batch": 454, "critic_hidden": (60,), "actor_rate": 6.5},
-        **{
-            "gae_lambda": 0.72,
-            "clip": 0.69,
-            "initial_std": 4.6,
-            "hidden": (24,),
-            "epochs": 2,
-            "saturation": 0.011,
-        },
+        **{"environments": 80, "rollout_steps": 17, "batch": 454, "hidden": (24,), "critic_hidden": (60,)},
+        **{"actor_rate": 6.5, "gae_lambda": 0.72, "clip": 0.69, "initial_std": 4.6},
+        **{"epochs": 2, "saturation": 0.011},
     },
-    "pendulum_sac": {},
-    "hover_ppo": {},
 }
 
 
@@ -142,7 +134,7 @@ def run(name: str, seeds: int) -> None:
             "RLtools": partial(rltools, race, program),
             "ours": partial(ours, race),
             "ours, without symmetries or trim": partial(
-                ours, race, symmetry=False, trim=False, **UNAIDED[name]
+                ours, race, symmetry=False, trim=False, **UNAIDED.get(name, {})
             ),
         }
         # They take turns, so that a busy spell of the machine slows them alike.

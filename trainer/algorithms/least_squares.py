@@ -7,7 +7,7 @@ transitions agree, so that a new policy is judged over its whole horizon at once
 import numpy as np
 
 from trainer.algorithms.runner import Dataset
-from trainer.arrays import Array
+from trainer.arrays import Array, side_by_side
 from trainer.nn import Network
 
 _RELUCTANCE = 0.05  # as if the discount were this much lower, for the change alone
@@ -25,12 +25,9 @@ class LeastSquares:
         Steps that a time limit cut are left out, since another episode follows.
         """
         critic, count = self._critic, data.rewards.shape[1]
-        if critic.recurrent:
-            values = critic.forward(data.privileged, data.critic_memory, data.resets).ravel()
-            features = _side_by_side(critic.passes.tapes[self._last].inputs)
-        else:
-            values = critic.forward(_side_by_side(data.privileged))[0]
-            features = critic.passes.tapes[self._last].inputs
+        inputs = data.privileged if critic.recurrent else side_by_side(data.privileged)
+        values = critic.forward(inputs, data.critic_memory, data.resets).ravel()
+        features = side_by_side(critic.passes.tapes[self._last].inputs)
         if self._groups is not None:
             features = self._groups.dot(features)
 
@@ -48,7 +45,3 @@ class LeastSquares:
         self._last.matrices[0] += change if self._groups is None else change.dot(self._groups)
         result: Array = values + change.dot(features)
         return result.reshape(-1, count)
-
-
-def _side_by_side(steps: Array) -> Array:
-    return steps.swapaxes(0, 1).reshape(steps.shape[1], -1)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from trainer.arrays import Array
+from trainer.arrays import Array, side_by_side
 from trainer.nn.network import Network
 from trainer.nn.trainable_dense import TrainableDense
 
@@ -26,7 +26,7 @@ class _Whitener:
         self.products, self.matrix = network.device.zeros(2, change.shape[1], change.shape[1])
 
     def refresh(self, inputs: Array) -> None:
-        inputs = inputs.swapaxes(0, -2).reshape(len(self.products), -1)
+        inputs = side_by_side(inputs)
         products = self.products / 2 + inputs @ inputs.T
         self.products[:] = np.where(np.isfinite(products), products, 0)  # divergence is reported elsewhere
         values, vectors = np.linalg.eigh(self.products)
