@@ -130,6 +130,7 @@ def kinds_of(kind):
 
 
 @pytest.mark.parametrize("product", [WORDS, PAIRS], ids=lambda p: p.name)
+@pytest.mark.usefixtures("afresh")
 def test_calls_share_a_function_only_if_their_code_is_the_same_whatever_their_names(monkeypatch, product):
     """Some of these differ only in the weights' order, in assembly or in C, and two not at all."""
     for kind in kinds_of(Op):
@@ -207,6 +208,7 @@ def test_the_interpreter_reads_every_packed_constant(make, family):
 
 
 @pytest.mark.parametrize("make", [raptor_shaped, with_every_node])
+@pytest.mark.usefixtures("afresh")
 def test_export_catches_buffers_that_overlap(make, monkeypatch, tmp_path):
     monkeypatch.setattr(planner, "lay_out", lambda _, tensors: {n: Place(t.kind) for n, t in tensors.items()})
     with pytest.raises(CodegenError, match="cannot reproduce"):

@@ -1,5 +1,4 @@
 import json
-import os
 from dataclasses import replace
 from itertools import permutations
 
@@ -7,7 +6,7 @@ import pytest
 
 import codegen
 from tests.support.builds import CC, CXX
-from tests.support.command import codegen_command, in_this_process
+from tests.support.command import codegen_command, in_this_process, setting
 from tests.support.editing import edited
 from tests.support.policies import SB3, checkpoint
 
@@ -31,6 +30,7 @@ def test_export_says_what_it_wrote_and_how_to_use_it(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("afresh")
 def test_the_command_and_python_write_the_same_bytes_wherever_the_file_lies(tmp_path):
     (tmp_path / "mön dossier.h5").write_bytes(GRU.read_bytes())
     codegen_command("export", tmp_path / "mön dossier.h5", "--out", tmp_path / "a b")
@@ -127,8 +127,8 @@ def test_inspect():
 @pytest.mark.parametrize("target", ["host", "cortex-m4f"])
 @pytest.mark.parametrize("compilers", ["installed", "pip alone"])
 def test_verify(target, compilers):
-    environment = os.environ | ({"PATH": "", "CC": "", "CXX": ""} if compilers == "pip alone" else {})
-    result = codegen_command("verify", GRU, "--target", target, "--json", env=environment)
+    prepare = setting(PATH="", CC="", CXX="") if compilers == "pip alone" else setting()
+    result = codegen_command("verify", GRU, "--target", target, "--json", prepare=prepare)
     report = json.loads(result.stdout)
     assert result.returncode == 0 and report["passed"] and 0 < report["error"] < 1e-5
     assert compilers == "installed" or "clang" in report["compiler"]
@@ -138,7 +138,7 @@ def test_verify_fails_when_the_compiler_builds_something_else(tmp_path):
     script, breaks_relu = tmp_path / "cc", "[ -f policy.h ] && sed -i.old 's/x + size.real/x/' policy.h"
     script.write_text(f'#!/bin/sh\n{breaks_relu}\nexec {" ".join(CC.command)} "$@"\n')
     script.chmod(0o755)
-    result = codegen_command("verify", GRU, "--target", "host", env=os.environ | {"CC": str(script)})
+    result = codegen_command("verify", GRU, "--target", "host", prepare=setting(CC=str(script)))
     assert_refused(result, "Do not fly it")
     assert "FAILED" in result.stdout
 
@@ -151,7 +151,7 @@ def test_verify_fails_when_only_the_cpp_header_is_wrong(tmp_path, edit, broken):
     script = tmp_path / "c++"
     script.write_text(f"#!/bin/sh\nsed -i.old '{edit}' policy.hpp\nexec {' '.join(CXX.command)} \"$@\"\n")
     script.chmod(0o755)
-    result = codegen_command("verify", GRU, "--json", env=os.environ | {"CXX": str(script)})
+    result = codegen_command("verify", GRU, "--json", prepare=setting(CXX=str(script)))
     assert_refused(result, "Do not fly it")
     assert [check["name"] for check in json.loads(result.stdout)["checks"] if not check["passed"]] == [broken]
 

@@ -62,6 +62,7 @@ def test_it_says_what_it_assumed_and_warns_of_a_policy_that_fails(tmp_path):
     assert "0 to 20 ms of delay" in done.stdout and "leave out --steps" in done.stdout
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_a_failed_runs_warning_and_conditions_travel_with_its_checkpoint(tmp_path, capsys):
     result = trainer.train("quadrotor", tmp_path, steps=1, noise=0.5, delay=0.02)
     checkpoint = tmp_path / "checkpoint.h5"

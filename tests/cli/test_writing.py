@@ -67,6 +67,7 @@ def failing(monkeypatch, function, error, at):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.usefixtures("brief_trials")
 def test_a_full_disk_is_named_and_changes_nothing(folder, monkeypatch, writer):
     before = contents(folder)
     written_first = 2 if WRITERS[writer][0] == "export" else 0
@@ -91,7 +92,7 @@ def test_ctrl_c_never_mixes_two_policies(folder, monkeypatch, function, outcome)
 def test_a_file_size_limit_leaves_every_earlier_file_whole(folder):
     before = contents(folder)
     done = codegen_command(
-        *arguments("export"), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+        *arguments("export"), prepare=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
     )
     assert done.returncode == 1 and "cannot write" in done.stderr and contents(folder) == before
 

@@ -79,6 +79,7 @@ def test_flights_are_as_in_training_unless_an_option_says_otherwise():
     assert (fixed.noise == 2).all() and (fixed.delay == 1).all() and (fixed.response == 1).all()
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_the_checkpoints_airframe_is_flown_and_a_missed_threshold_fails(tmp_path):
     overloaded = replace(raptor(), airframe=replace(CRAZYFLIE, name="<b>lead</b>", mass=0.05))
     done = evaluate(tmp_path, overloaded, "--env", "quadrotor", "--episodes", 20, "--max-error", 0.1)

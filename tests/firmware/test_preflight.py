@@ -107,6 +107,7 @@ def test_the_command_prints_the_flight_and_the_readme_owns_up_to_none(tmp_path):
     assert "20 of 20 simulated flights" in readme and "NOT FLOWN" not in readme
 
 
+@pytest.mark.usefixtures("brief_trials")
 def test_thrust_and_rates_fly_before_export_in_evaluate_and_through_rotorpys_rate_loop(tmp_path):
     layer, simulator = FlightLayer(rate_controller()), Simulator(100)
     assert layer.flight.preflight.passed

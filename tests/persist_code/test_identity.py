@@ -73,6 +73,7 @@ def test_files_of_two_exports_do_not_compile_together(tmp_path, file, language):
     assert "from another export" in compiled().stderr
 
 
+@pytest.mark.usefixtures("afresh")
 def test_the_hash_tells_precisions_targets_and_meanings_apart(tmp_path):
     variants = [{}, {"precision": "int16"}, {"target": "cortex-m7"}, {"policy_hz": 100}, {"policy_hz": 50}]
     hashes = []

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
-from functools import lru_cache
 from importlib.metadata import distribution
 
 import numpy as np
@@ -76,12 +75,7 @@ def suited(flags, compiler_name):
 
 
 def sources(policy, tuned_for=CORE, name="policy", split=False, precision="float32"):
-    return c_files(policy, _program(policy, tuned_for, precision), name, split=split)
-
-
-@lru_cache(32)  # many tests share a policy, which is frozen
-def _program(policy, target, precision):
-    return lower(policy, target, precision).program
+    return c_files(policy, lower(policy, tuned_for, precision).program, name, split=split)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ void replay(const Model &model)
 
 int main([[maybe_unused]] int count, [[maybe_unused]] char **arguments)
 {
-#ifdef WITH_FILES
+#ifdef LOAD
     if (count > 1) {
         using Writable = rlt::nn::capability::Forward<>;
         namespace backends = rlt::persist::backends;

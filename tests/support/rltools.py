@@ -21,10 +21,10 @@ def _hdf5_flags(kind):
 
 
 @cache
-def _library(package, with_files):
+def _library(package):
     """The flags that include RLtools, precompiled."""
     flags = ["-std=c++17", "-w", f"-I{rltools_headers(package)}"]
-    if with_files:
+    if package == "hyperlux":
         flags += ["-DWITH_FILES", *["-DWITH_HDF5"] * HAS_HDF5, *_hdf5_flags("--cflags")]
     header = shutil.copy(SUPPORT / "rltools_library.h", mkdtemp(dir=_SCRATCH.name))
     if "zig" not in CXX_COMPILERS:
@@ -38,7 +38,7 @@ def build(policy, folder, layout, loaded_type=None):
     package, suffix = ("hyperlux", "s::_0") if layout == "current" else ("rltools", "")
     example = f"-DEXAMPLE_INPUT=input{suffix}", f"-DEXAMPLE_OUTPUT=output{suffix}"
     loading = [f"-DLOAD={loaded_type}", *_hdf5_flags("--libs")] if loaded_type else []
-    flags = [*_library(package, bool(loaded_type)), f"-I{folder}", *example]
+    flags = [*_library(package), f"-I{folder}", *example]
     CXX.run([*flags, SUPPORT / "replay_rltools.cpp", *loading, "-o", "replay"], folder)
 
 
