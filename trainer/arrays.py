@@ -19,6 +19,7 @@ from codegen.extras import require_extra
 Array = NDArray[Any]
 MOST_VALUES = 2**30
 _CACHE_LINE = 64  # bytes
+_LEAST_ALIGNED = 2048  # values
 
 
 class Device:
@@ -31,11 +32,13 @@ class Device:
         return result
 
     def zeros(self, *shape: int, dtype: DTypeLike = np.float32) -> Array:
-        """On the CPU it starts on a cache line, where NumPy's own does not: products gain up to a third."""
+        """A large one starts on a cache line, where NumPy's own does not: products gain up to a third."""
         size = math.prod(shape)
         limits.require(size, MOST_VALUES, "values in one array, which these settings need,")
-        spare: Array = self.xp.zeros(size + _CACHE_LINE, dtype)
-        first = -spare.ctypes.data % _CACHE_LINE // spare.itemsize if self.xp is np else 0
+        if size < _LEAST_ALIGNED or self.xp is not np:
+            return self.xp.zeros(shape, dtype)  # type: ignore[no-any-return]
+        spare = np.zeros(size + _CACHE_LINE, dtype)
+        first = -spare.ctypes.data % _CACHE_LINE // spare.itemsize
         return spare[first : first + size].reshape(shape)
 
     def columns(self, values: Array, count: int) -> Array:

@@ -1,13 +1,13 @@
 """Episodes: the step limit, actions scaled from [-1, 1], and statistics."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from codegen.model import Clip, Rescale
 from trainer.arrays import CPU, Array, on_host
-from trainer.environments import Environment
+from trainer.environments import Environment, Outcome
 
 
 def action_ends(environment: Environment) -> tuple[Clip, Rescale]:
@@ -53,12 +53,21 @@ class Episodes:
         self.ended = ~device.zeros(count, dtype=bool)
         environment.reset(self.ended)
 
-    def step(self, actions: Array, *, cut: bool = False) -> tuple[Array, Array, Array]:
-        """Rewards, terminated and truncated. `cut` truncates every episode."""
-        rewards, terminated, timed_out = self.environment.step(self._scaled(actions))
+    def step(
+        self, actions: Array, further: Iterable[Array] = (), *, cut: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """Rewards, terminated and truncated. `cut` truncates every episode.
+
+        `further` gives the actions of more steps, which count as part of this one.
+        """
         returns, lengths, docked = self._rows
-        returns += rewards
+        outcome = self.environment.step(self._scaled(actions))
         lengths += self._one
+        for later in further:
+            outcome = self._continued(outcome, later)
+            lengths += self._one
+        rewards, terminated, timed_out = outcome
+        returns += rewards
         truncated = lengths + docked >= (0 if cut else self._limit)
         if timed_out is not None:
             truncated |= timed_out
@@ -68,6 +77,14 @@ class Episodes:
             truncated = self.ended ^ terminated
             self.totals += self.running[:3] * (terminated | (truncated & np.logical_not(docked)))
         return rewards, terminated, truncated
+
+    def _continued(self, outcome: Outcome, actions: Array) -> Outcome:
+        """What follows a failure earns nothing."""
+        earned, failed = outcome.rewards.copy(), outcome.terminated.copy()  # the step may overwrite them
+        late = None if outcome.truncated is None else outcome.truncated.copy()
+        rewards, terminated, timed_out = self.environment.step(self._scaled(actions))
+        earned = np.where(failed, earned, earned + rewards)
+        return Outcome(earned, failed | terminated, timed_out if late is None else late | timed_out)
 
     def restart(self) -> None:
         if self._some_ended:

@@ -57,6 +57,7 @@ class Settings:
     horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
     rollout_steps: int = _setting("ppo", 64, "steps of each environment between updates", 1, 2**16)
+    stride: int = _setting("ppo", 1, "steps that share their noise, and count as one step", 1, 64)
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")
@@ -78,6 +79,7 @@ class Settings:
     huber: float = _setting("ppo", 1.0, "the critic's loss is linear past this; values are about 1", 1e-9)
     critic_warmup: int = _setting("ppo", 0, "rollouts that train the critic alone")
     recurrent_critic: bool = _setting("ppo", False, "give the critic a GRU")
+    quadratic_critic: bool = _setting("ppo", False, "give it the inputs' products instead of hidden layers")
     truncate_rollouts: bool = _setting("ppo", False, "end every episode where its rollout ends")
 
     replay_size: int = _setting("sac", 300_000, "transitions kept", 1, 10**8)

@@ -54,6 +54,14 @@ def test_the_true_last_observation_is_kept_and_no_step_is_spent_on_a_reset(make)
     assert len(np.unique(data.observations[:, 0])) == 6 and (data.rewards < 0).all()
 
 
+def test_a_stride_takes_no_step_past_the_end():
+    data = new_learner(
+        Recipe(Dial).build(Settings(environments=2, rollout_steps=4, stride=2))
+    ).runner.collect()
+    assert data.reached[:, 1, 0].tolist() == [2, 3, 2, 3]
+    assert data.truncated[:, 0].tolist() == [False, True] * 2
+
+
 def test_the_policy_takes_raw_observations_and_acts_in_the_environments_units():
     small = {"hidden": (16,), "critic_hidden": (16,), "rollout_steps": 16, "learning_rate": 0.03}
     policy = trainer.train(Dial, steps=10_000, discount=0.5, **small).policy

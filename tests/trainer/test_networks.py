@@ -210,6 +210,12 @@ def test_what_cannot_be_trained_is_refused():
         recurrent().evaluate(X.swapaxes(1, 2))
 
 
+def test_a_gradient_of_another_shape_is_refused_and_not_spread():
+    network = recurrent()
+    with pytest.raises(CodegenError, match="but the output was"):
+        network.backward(network.forward(X)[..., :1])
+
+
 def test_whitened_steps_fit_correlated_inputs_sooner():
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(8, 256)) + 2 * rng.normal(size=256) + 2).astype(np.float32)

@@ -86,6 +86,16 @@ def test_other_observations_mean_what_their_names_say():
         np.testing.assert_allclose(rows.T, (to_body @ np.transpose(world)[..., None])[..., 0], atol=1e-6)
 
 
+def test_an_observation_that_is_copied_from_the_state_is_what_the_flight_layer_shows():
+    drones = started(
+        observation="ActionHistory(2).LinearVelocity.OrientationRotationMatrix.AngularVelocity.Position"
+    )
+    for _ in range(3):
+        drones.step(np.random.default_rng(0).uniform(-1, 1, (4, 64)))
+    shown = drones.interface.view(drones.state.situation()._replace(rotation=None)).observation()
+    np.testing.assert_allclose(drones.observe(), shown, atol=1e-6)
+
+
 def test_a_moving_target_shows_as_its_own_path_in_the_errors():
     moving, still = started(task="track"), started()
     peak, phase, turn = (getattr(moving.state, f"path_{name}").copy() for name in ("peak", "phase", "turn"))

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from codegen import CodegenError
 from codegen.model import Dense, Sequential
 from tests.support.policies import Seeded
 from tests.support.tasks import Counter, Recall
@@ -14,6 +15,7 @@ from trainer.algorithms.runner import Runner
 from trainer.environments import Pendulum, Quadrotor, Recipe
 from trainer.models import new_learner
 from trainer.nn import Network
+from trainer.nn.products import Products
 
 TEN_TIMES_THE_AGE = Dense(np.array([[10.0, 0]]), np.zeros(1))
 
@@ -50,6 +52,41 @@ def test_first_episodes_are_staggered_and_those_cut_short_do_not_count():
     assert len(set(data.resets[1:].argmax(0))) > 2
     statistics = running.episodes.statistics()
     assert statistics["episodes"] < data.resets[1:].sum() and statistics["length"] >= 3
+
+
+def test_a_stride_adds_up_its_rewards_until_a_failure():
+    running = runner(steps=3, stride=2, truncate_rollouts=True)
+    data = running.collect()
+    assert data.observations[:3, 0, :2].T.tolist() == [[0, 2, 4], [0, 2, 0]]
+    assert data.rewards[:, :2].T.tolist() == [[1 + 2, 3 + 4, 5 + 6], [1 + 2, 3, 1 + 2]]
+    assert data.terminated[:, :2].T.tolist() == [[False] * 3, [False, True, False]]
+    assert data.reached[-1, 0, :2].tolist() == [6, 2]
+
+
+def test_within_a_stride_the_policy_acts_at_each_step_and_only_its_noise_is_held():
+    running, given = runner(steps=1, stride=3, truncate_rollouts=True), []
+    step = running.environment.step
+    running.environment.step = lambda actions: given.append(actions.copy()) or step(actions)
+    data = running.collect()
+    np.testing.assert_allclose(given, data.actions + np.reshape([0, 0.1, 0.2], (3, 1, 1)), atol=1e-6)
+
+
+def test_a_strides_steps_all_count():
+    ppo = new_learner(Pendulum(Settings(environments=4, rollout_steps=5, stride=3)))
+    assert ppo.iterate()["steps"] == 60
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"stride": 2, "network": "gru"}, "`stride` must be 1"),
+        ({"quadratic_critic": True, "recurrent_critic": True}, "not both"),
+        ({"quadratic_critic": True, "delay": 0.1}, "inputs of a quadratic critic is over the limit of 64"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_refused(chosen, message):
+    with pytest.raises(CodegenError, match=message):
+        new_learner(Quadrotor(Settings(**chosen)))
 
 
 def test_a_time_limit_is_bootstrapped_and_a_failure_is_not():
@@ -109,9 +146,38 @@ def test_least_squares_finds_the_values_of_a_chain_and_ignores_what_follows_a_ti
     np.testing.assert_allclose(critic.evaluate(np.eye(3, dtype=np.float32))[0], wanted, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("kind", "recurrent"), [(Pendulum, False), (Pendulum, True), (Quadrotor, False)])
-def test_least_squares_gives_the_critics_new_values_and_keeps_its_symmetries(kind, recurrent):
-    environment = kind(Settings(environments=8, critic_hidden=(10,), recurrent_critic=recurrent))
+def test_a_quadratic_critic_finds_the_values_of_a_linear_system():
+    motion, rng = np.array([[0.9, 0.3], [-0.2, 0.8]]), np.random.default_rng(0)
+    starts = rng.normal(0, 0.3, (2, 200))
+    path = np.stack([np.linalg.matrix_power(motion, step) @ starts for step in range(150)]).astype(np.float32)
+    rewards, never = 0.5 * path[:, 1] - path[:, 0] ** 2, np.zeros((1, 200), bool)
+    data = SimpleNamespace(
+        privileged=path[:2],
+        rewards=rewards[:1],
+        terminated=never,
+        truncated=never,
+        resets=None,
+        critic_memory=None,
+    )
+    critic = Network(Sequential([Products.unchanged_by([], 2), Dense(np.zeros((1, 5)), np.zeros(1))]))
+    for _ in range(20):
+        LeastSquares(critic, 0.9).refit(data, 1)
+    wanted = 0.9 ** np.arange(150) @ rewards
+    assert (critic.evaluate(path[0])[0] - wanted).std() < 0.03 * wanted.std()
+    np.testing.assert_allclose(critic.evaluate(path[0]), critic.frozen().run(path[:1].mT)[0].T, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "chosen"),
+    [
+        (Pendulum, {}),
+        (Pendulum, {"recurrent_critic": True}),
+        (Quadrotor, {}),
+        (Quadrotor, {"quadratic_critic": True}),
+    ],
+)
+def test_least_squares_gives_the_critics_new_values_and_keeps_its_symmetries(kind, chosen):
+    environment = kind(Settings(environments=8, critic_hidden=(10,), **chosen))
     ppo = new_learner(environment)
     data, critic = ppo.runner.collect(), ppo.critic
 

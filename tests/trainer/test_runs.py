@@ -27,6 +27,10 @@ RUNS = {
     "pendulum": ("pendulum", PPO),
     "sac": ("pendulum", TINY | {"algorithm": "sac", "random_steps": 64, "replay_size": 200, "lookahead": 3}),
     "gymnasium": ("Pendulum-v1", PPO | {"step_limit": 20}),
+    "strided": (
+        "Pendulum-v1",
+        PPO | {"step_limit": 9, "rollout_steps": 4, "stride": 2, "quadratic_critic": True},
+    ),
     "recurrent": (Recall, PPO | {"network": "gru", "recurrent_critic": True}),
     "quadrotor": ("quadrotor", PPO | {"airframe": "x500", "task": "track"}),
     "distilled": ("quadrotor", PPO | {"airframe": "family", "environments": 2, "teacher_share": 0.2}),

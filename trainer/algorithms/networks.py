@@ -13,6 +13,7 @@ from trainer.environments import Environment
 from trainer.episodes import action_ends
 from trainer.mirrors import Mirror, Symmetry
 from trainer.nn import Network, dense, gru, mlp, standardize
+from trainer.nn.products import Products
 
 _CALM = 0.05  # the output layer's gain, so that a new policy starts near the resting action
 _FIRST_BIASES = 0.45  # their spread; least squares needs units that bend in different places
@@ -40,6 +41,16 @@ def new_critic(environment: Environment, rng: np.random.Generator, *, sees_actio
             np.pad(scaling.mean, extra), np.pad(scaling.precision, extra, constant_values=1)
         )
     inputs, hidden = scaling.input_size, list(settings.critic_hidden)
+    mirrors = [
+        Mirror.joined([privileged, action]) if sees_action else privileged
+        for _, privileged, action in _symmetries(environment)
+    ]
+    if settings.quadratic_critic:
+        if settings.recurrent_critic:
+            raise CodegenError("a critic is quadratic or recurrent, and not both")
+        products = Products.unchanged_by(mirrors, inputs)
+        last = dense(rng, products.output_size, 1, gain=0)
+        return Network(Sequential([scaling, products, last]), device=environment.device)
     body: list[Layer]
     if settings.recurrent_critic:
         body = [*_recurrent(rng, inputs, hidden, activation), dense(rng, hidden[-1], 1)]
@@ -49,12 +60,7 @@ def new_critic(environment: Environment, rng: np.random.Generator, *, sees_actio
     if settings.least_squares and not sees_action:
         biases = critic.trainables[1].parameters["biases"]
         biases[:] = environment.device.put(rng.normal(0, _FIRST_BIASES, biases.shape))
-    critic.tie(
-        [
-            (Mirror.joined([privileged, action]) if sees_action else privileged, _VALUE)
-            for _, privileged, action in _symmetries(environment)
-        ]
-    )
+    critic.tie([(mirror, _VALUE) for mirror in mirrors])
     return critic
 
 

@@ -38,10 +38,11 @@ class PPO(Learner):
             settings.rollout_steps,
             step_limit=settings.step_limit,
             truncate_rollouts=settings.truncate_rollouts,
+            stride=settings.stride,
         )
         self.episodes = self.runner.episodes
         self.advantage_variance = 0.0
-        self._least_squares = LeastSquares(self.critic, settings.discount)
+        self._least_squares = LeastSquares(self.critic, settings.discount) if settings.least_squares else None
 
     def _new_networks(self, rng: np.random.Generator, init: Layer | None) -> list[Network]:
         actor = new_actor(self.environment, rng, self.head, init, self.settings.initial_std)
@@ -82,7 +83,7 @@ class PPO(Learner):
         estimate = partial(self.runner.estimate, settings.discount, settings.gae_lambda, reward_scale)
         # One rollout shows few of the rare rewards, so it must not outweigh all that went before.
         share = min(_WHOLE_REFITS / self.reward_batches, 1) ** 2
-        if settings.least_squares and share > _LEAST_SHARE:
+        if self._least_squares and share > _LEAST_SHARE:
             values = self._least_squares.refit(data, reward_scale, share)
         estimate(values=values)
         explained = 1 - _variance(data.advantages) / (_variance(data.targets) + 1e-30)
@@ -124,7 +125,7 @@ class PPO(Learner):
         # Some rewards show only to a push that is held. That blurs the gradient, so it soon fades.
         renewal = (1 - self.settings.persistence) ** max(1 - self.progress / _PERSISTENT_SHARE, 0)
         data = self.runner.collect(1 - renewal)
-        self.steps += data.rewards.size
+        self.steps += data.rewards.size * self.settings.stride
         return data
 
     def _track(self, data: Dataset) -> None:

@@ -1,9 +1,11 @@
 """The on-policy runner: steps the environments with a Gaussian policy, and fills a dataset."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from codegen.errors import CodegenError
 from trainer.arrays import Array
 from trainer.environments import Environment
 from trainer.episodes import Episodes
@@ -47,9 +49,14 @@ class Runner:
         *,
         step_limit: int = 0,
         truncate_rollouts: bool = False,
+        stride: int = 1,
     ) -> None:
+        """With a `stride`, each step of the dataset is so many of the environment's, with the same noise."""
+        if stride > 1 and actor.recurrent:
+            raise CodegenError("a recurrent actor learns from every step, so its `stride` must be 1")
         self.environment, self.actor, self.critic = environment, actor, critic
         self.steps, self.truncate_rollouts, self.rollouts = steps, truncate_rollouts, 0
+        self.stride = stride
         self.episodes = Episodes(environment, step_limit, stagger=not truncate_rollouts)
         self.dataset = Dataset(environment, steps)
         self.actor_memory, self.critic_memory = (n.memory(environment.count) for n in (actor, critic))
@@ -64,7 +71,7 @@ class Runner:
             _correlate(noise, environment.device.put(1 - np.geomspace(1 - persistence, 1, environment.count)))
         log_std = log_std_column(self.actor)
         data.log_probabilities[:] = log_probabilities(noise, log_std)[:, 0]
-        np.multiply(noise, np.exp(log_std), out=data.actions)
+        noise *= np.exp(log_std)
         data.actor_memory, data.critic_memory = self.actor_memory.copy(), self.critic_memory.copy()
 
         self._observe(0)
@@ -72,14 +79,18 @@ class Runner:
             data.means[step] = means = self.actor.step(
                 data.observations[step], self.actor_memory, episodes.ended
             )
-            actions = data.actions[step]
-            actions += means
-            outcome = episodes.step(actions, cut=self.truncate_rollouts and step == self.steps - 1)
+            actions = np.add(means, noise[step], data.actions[step])
+            cut = self.truncate_rollouts and step == self.steps - 1
+            outcome = episodes.step(actions, self._further(noise[step]), cut=cut)
             data.rewards[step], data.terminated[step], data.truncated[step] = outcome
             data.reached[step] = environment.observe_privileged()
             episodes.restart()
             self._observe(step + 1)
         return data
+
+    def _further(self, noise: Array) -> Iterator[Array]:
+        for _ in range(1, self.stride):
+            yield self.actor.step(self.environment.observe()) + noise
 
     def _observe(self, step: int) -> None:
         self.dataset.observations[step] = self.environment.observe()

@@ -58,6 +58,7 @@ class Gym(Environment):
             self.control_hz = round(1 / (float(dt) * repeats), 6)
         self.episodes, self.lengths = np.zeros((2, self.count), np.int64)
         self.taken = CPU.zeros(self.count, 1, space.low.size)
+        self._ends: dict[int, tuple[bool, bool]] = {}
 
     def reset(self, which: Array) -> None:
         self.episodes[which] += 1
@@ -97,14 +98,19 @@ class Gym(Environment):
             single.close()
 
     def _begin(self, index: int) -> None:
+        self._ends.pop(index, None)
         key = [self.settings.seed, index, int(self.episodes[index])]
         seed = np.random.SeedSequence(key).generate_state(1)
         self._see(index, self._singles[index].reset(seed=int(seed[0])), "reset", _FROM_RESET)
 
     def _act(self, index: int, action: Array) -> tuple[Any, bool, bool]:
+        if index in self._ends:  # within a stride; Gymnasium defines no step past the end
+            return 0.0, *self._ends[index]
         space = self._action_space
         outcome = self._singles[index].step(action.astype(space.dtype).reshape(space.shape))
         self._see(index, outcome, "step", _FROM_STEP)
+        if outcome[2] or outcome[3]:
+            self._ends[index] = outcome[2], outcome[3]
         return outcome[1], outcome[2], outcome[3]
 
     def _see(self, index: int, returned: Any, method: str, parts: tuple[str, ...]) -> None:

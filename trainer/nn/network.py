@@ -15,6 +15,7 @@ from codegen.model.containers import in_series, walk, with_leaves
 from trainer.arrays import CPU, Array, Device, adjoining, on_host
 from trainer.mirrors import Mirror
 from trainer.nn.passes import Passes
+from trainer.nn.products import Products, TrainableProducts
 from trainer.nn.trainable import TrainableLayer
 from trainer.nn.trainable_dense import TrainableDense
 from trainer.nn.trainable_gru import TrainableGRU
@@ -23,6 +24,7 @@ from trainer.nn.trainable_standardize import TrainableStandardize
 _TRAINABLES: dict[type, type[TrainableLayer]] = {
     Dense: TrainableDense,
     GRU: TrainableGRU,
+    Products: TrainableProducts,
     Standardize: TrainableStandardize,
 }
 _SHAPES_KEPT = 6
@@ -68,9 +70,8 @@ class Network:
 
     def matrices(self, flat: Array) -> dict[TrainableLayer, list[Array]]:
         """Each layer's views of a vector that is laid out like `parameters`."""
-        views, first = [], 0
-        for rows, columns in self._shapes:
-            views.append(flat[first : (first := first + rows * columns)].reshape(rows, columns))
+        parts = adjoining(map(math.prod, self._shapes))
+        views = [flat[part].reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
         return {trainable: [views.pop(0) for _ in trainable.learned] for trainable in self.trainables}
 
     def memory(self, batch: int) -> Array:

@@ -49,6 +49,8 @@ class Passes:
         if (to_input, to_parameters) not in self._backward:
             self._backward[to_input, to_parameters] = self._bind_backward(to_input, to_parameters)
         first, calls, dx = self._backward[to_input, to_parameters]
+        if dy.shape != first.shape:
+            raise CodegenError(f"the gradient is {list(dy.shape)}, but the output was {list(first.shape)}")
         first[...] = dy
         for call in calls:
             call()

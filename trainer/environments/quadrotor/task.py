@@ -1,7 +1,7 @@
 """Hold a quadrotor on a target."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ SECONDS = 5
 LIMITS = (1.0, 2.0, 35.0)  # an episode fails past these on any axis: m, m/s, rad/s
 # The cost that each row of the state counts towards, from the position to the action's change.
 _COSTED = [*["position"] * 3, *["velocity"] * 3, *["rates"] * 3, "", "tilt", "tilt", "yaw", *["jitter"] * 4]
+_SHOWN_AS_STORED = ("position", "velocity", "rates", "rotation", "actions")  # unless errors are shortened
 
 
 class Quadrotor(Environment):
@@ -92,9 +93,9 @@ class Quadrotor(Environment):
         hover = 0.55 if aircraft.family else float(hover_speeds(frame).mean())
         self.resting_action = resting = action.hovering(self.rotors, np.full(4, hover))
         privileged = self._privileged()
-        self._privileged_rows = device.put(
-            np.concatenate([self.state.rows[part.quantity][: part.size] for part in privileged]), np.intp
-        )
+        self._privileged_rows = self._rows(privileged)
+        is_stored = all(t.quantity in _SHOWN_AS_STORED and t.is_plain and not t.delay for t in inputs)
+        self._seen_rows = self._rows(inputs) if is_stored and not self.error_limits else None
         users = (
             [Term("", 0, size=self.interface.user_size, quantity="user")] if self.interface.user_size else []
         )
@@ -191,7 +192,12 @@ class Quadrotor(Environment):
         sizes = {name: len(self.state.rows[name]) for name in names} | {"actions": 4 * pending}
         return [Term(name, 0, size=size, quantity=name) for name, size in sizes.items() if size]
 
+    def _rows(self, terms: Sequence[Term]) -> Array:
+        return self.device.put([row for t in terms for row in self.state.rows[t.quantity][: t.size]], np.intp)
+
     def _seen(self, state: State) -> Array:
+        if self._seen_rows is not None:
+            return state.all.take(self._seen_rows, 0)
         interface = self.interface
         now = state.situation()
         if "target_acceleration" in interface.quantities:
