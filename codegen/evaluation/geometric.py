@@ -29,7 +29,8 @@ def geometric(airframe: Airframe, hz: float, latency: float, tunings: Floats) ->
     rotors, integral = Rotors(airframe), np.zeros((3, count))
 
     def step(inputs: Floats) -> tuple[Floats, Flags]:
-        position, velocity, q, rates, acceleration = np.split(inputs.T[:16], [3, 6, 10, 13])
+        rows = inputs.T.copy()
+        position, velocity, q, rates, acceleration = rows[:3], rows[3:6], rows[6:10], rows[10:13], rows[13:16]
         rotation = rotations(q).reshape(3, 3, count) / (q * q).sum(0)
         integral[:] += _INTEGRAL * _POSITION * gain**2 / hz * _shortened(position, _INTEGRATED)
         approach = _shortened(_POSITION * gain * position, _MOST_SPEED)
@@ -50,5 +51,7 @@ def geometric(airframe: Airframe, hz: float, latency: float, tunings: Floats) ->
 
 
 def _shortened(vectors: Floats, limit: float | Floats) -> Floats:
-    result: Floats = vectors * limit / np.maximum(np.linalg.norm(vectors, axis=0), limit)
+    lengths = np.linalg.norm(vectors, axis=0)
+    bounds = np.maximum(lengths, limit)
+    result: Floats = vectors * limit / bounds
     return result

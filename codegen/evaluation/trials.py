@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from codegen.evaluation.controllers import Controller
 from codegen.model.arrays import Floats
@@ -17,6 +18,7 @@ LAP = 5.5  # seconds, of an eight of 2 m by 1 m
 SETTLED = 0.1  # metres, and radians
 MOST_JITTER = 0.03
 _VEHICLE = {"position": 3, "velocity": 3, "quaternion": 4, "rates": 3}
+_PAIRS = np.array([0, 1, 3, 4, 13, 14, 6, 9, 7, 8])  # of a controller's inputs, which a yaw mixes
 _NOISE = np.concatenate([[STANDARD_NOISE[name]] * size for name, size in _VEHICLE.items()])
 
 
@@ -155,31 +157,34 @@ def fly(
     targets = np.stack([flight.targets(times) for flight in flights], axis=1)
     steps, share = divmod(latency * hz, 1)
     late = deque([simulator.vehicles()] * int(steps + 2), maxlen=int(steps + 2))
-    lost, records = np.zeros(len(flights), bool), []
-    for target in targets:
+    vehicles, actions, refusals = [], [], []
+    half_yaws = targets[..., 9] / 2
+    halves = np.exp(-1j * half_yaws)
+    for target, half_turn in zip(targets, halves, strict=True):
         late.append(now := simulator.vehicles())
         sensed = share * late[0] + (1 - share) * late[1] + _NOISE * rng.standard_normal(now.shape)
-        actions, refused = controller(_seen_from(target, sensed))
-        lost |= refused
-        facing = now[:, 6] * np.cos(target[:, 9] / 2) + now[:, 9] * np.sin(target[:, 9] / 2)
-        half_cosines: Floats = np.abs(facing).clip(max=1)
-        angles: Floats = 2 * np.arccos(half_cosines)
-        record = np.column_stack([now[:, :3], angles, actions])
-        records.append(np.where(lost[:, None], np.nan, record))
-        simulator.step(actions)
+        action, refused = controller(_seen_from(target, half_turn, sensed))
+        vehicles.append(now)
+        actions.append(action.copy())  # a controller may use its arrays again
+        refusals.append(refused.copy())
+        simulator.step(action)
         stepped()
-    track = np.array(records)
-    return Flown(flights, times, track[..., :3], targets[..., :3], track[..., 3], track[..., 4:])
+    track, lost = np.concatenate([vehicles, actions], axis=2, dtype=float), np.logical_or.accumulate(refusals)
+    track[lost] = np.nan
+    w, z = track[..., 6], track[..., 9]
+    facing = w * halves.real - z * halves.imag
+    half_cosines: Floats = np.abs(facing).clip(max=1)
+    angles: Floats = 2 * np.arccos(half_cosines)
+    return Flown(flights, times, track[..., :3], targets[..., :3], angles, track[..., len(_NOISE) :])
 
 
-def _seen_from(targets: Floats, vehicles: Floats) -> Floats:
+def _seen_from(targets: Floats, half_turns: NDArray[Any], vehicles: Floats) -> Floats:
     """A controller's inputs: each vehicle in its target's yaw frame, and then the target's acceleration."""
-    seen = np.hstack([vehicles, targets[:, 6:9]])
+    seen: NDArray[Any] = np.concatenate([vehicles, targets[:, 6:9]], axis=1)
     seen[:, :6] -= targets[:, :6]
     # Each pair turns as a complex number does; the quaternion's w and z, and x and y, by half the yaw.
-    real, imaginary = [0, 3, 13, 6, 7], [1, 4, 14, 9, 8]
-    pairs, angles = seen[:, real] + 1j * seen[:, imaginary], targets[:, 9:] * [1, 1, 1, 0.5, 0.5]
-    turns = np.exp(-1j * angles)
-    turned = pairs * turns
-    seen[:, real], seen[:, imaginary] = turned.real, turned.imag
+    pairs = seen.take(_PAIRS, axis=1).view(complex).T
+    pairs *= half_turns
+    pairs[:3] *= half_turns
+    seen[:, _PAIRS] = pairs.T.view(float)
     return seen

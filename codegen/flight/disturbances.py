@@ -43,7 +43,8 @@ class DisturbedDynamics(Dynamics):
         np.add(state.wind - self.target_acceleration, disturbances.drag * headwind, out=state.drift)
         before = state.between("position", "rotation").copy()
         super().advance(state, setpoints)
-        grounded = np.logical_or(state.position[2] < disturbances.floor, disturbances.held)
+        below = state.position[2] < disturbances.floor
+        grounded = np.logical_or(below, disturbances.held)
         if np.count_nonzero(grounded):  # it neither slides nor tips
             before[3:9], before[state.rows["action_change"]] = 0, state.action_change
             np.copyto(state.between("position", "rotation"), before, where=grounded)

@@ -79,7 +79,8 @@ class State:
 
     def command(self, actions: Array) -> Array:
         """Adds a step to the histories, and returns the actions that reach the motors after the delay."""
-        np.subtract(actions, self.actions[:4], out=self.action_change)
+        newest = self.actions[:4]
+        np.subtract(actions, newest, out=self.action_change)
         _push(self.actions, actions)
         if len(self.past_rates):
             _push(self.past_rates, self.rates)

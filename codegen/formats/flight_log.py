@@ -43,7 +43,8 @@ class FlightLog:
     def rounding(self, values: Floats) -> Floats:
         """How far printing may have moved each value, whether it kept decimals or significant digits."""
         size = 10 ** np.floor(np.log10(np.abs(values).clip(1e-30)) + 1)
-        step: Floats = np.maximum(10.0**-self.decimals, size * 10.0 ** -min(self.digits, 8))
+        last_decimal, last_digit = 10.0**-self.decimals, size * 10.0 ** -min(self.digits, 8)
+        step: Floats = np.maximum(last_decimal, last_digit)
         return step / 2
 
     def schedule(self) -> tuple[Flags, Flags, Flags]:

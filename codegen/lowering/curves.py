@@ -9,7 +9,7 @@ import numpy as np
 
 from codegen.lowering.ops import Array
 from codegen.model import Activation
-from codegen.model.arrays import Floats
+from codegen.model.arrays import Floats, clamped
 
 ONE_BITS = 29  # tanh's 1 is 2^29, so the difference of two outputs still fits
 
@@ -150,7 +150,8 @@ class Unfolded(Curve):
         return 20 + 4 * self.degree
 
     def __call__(self, x: Array, exponent: Array) -> Array:
-        return self._at((x << np.minimum(exponent, self.largest_exponent)) + (len(self.table) << 31))
+        shift, middle = np.minimum(exponent, self.largest_exponent), len(self.table) << 31
+        return self._at((x << shift) + middle)
 
 
 def unfolded(activation: Activation, largest_error: float) -> Unfolded:
@@ -187,7 +188,7 @@ class Lines(Curve):
 
     def __call__(self, x: Array, exponent: Array) -> Array:
         end = len(self.table) << self.fraction_bits - 1
-        position = np.clip(x >> self.right_shift(exponent), -end, end - 1)
+        position = clamped(x >> self.right_shift(exponent), -end, end - 1)
         words = self.table[position + end >> self.fraction_bits, 0]
         result: Array = words + _lower_half(position) * _lower_half(words)
         return result

@@ -111,7 +111,8 @@ class FixedCombine(Sweep):
         sides = np.split(value.integers, 2, axis=1)
         if self.multipliers is None:
             return multiply_high(*sides)
-        behind = np.minimum(value.shift.max(axis=1, keepdims=True) - value.shift, 31)
+        gaps = value.shift.max(axis=1, keepdims=True) - value.shift
+        behind = np.minimum(gaps, 31)
         left, right = (multiply_high(sides[i] >> behind[:, [i]], self.multipliers[:, i]) for i in (0, 1))
         result: Array = left + right
         return result

@@ -86,7 +86,9 @@ class FixedCells(_CellsOp):
     @property
     def initial_memory(self) -> Array:
         cell = self.initial.astype(np.float64).clip(-self.largest, self.largest)
-        return np.concatenate(np.divmod(np.rint(cell * _ONE).astype(np.int64), _ONE))
+        counts = np.rint(cell * _ONE).astype(np.int64)
+        whole, fraction = np.divmod(counts, _ONE)
+        return np.concatenate([whole, fraction])
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
         return replace(self, curve=self.curve.reading(tables))
@@ -113,7 +115,8 @@ def spelt_out(layer: LSTM) -> Graph:
     """Each unit gets four neighbouring rows. A gate's row is halved: sigmoid(x) = (1 + tanh(x / 2)) / 2."""
     size, builder = layer.output_size, GraphBuilder(layer.input_size)
     order, factor = np.arange(4 * size).reshape(4, size).T.ravel(), np.tile([0.5, -0.5, 1, 0.5], size)
-    weights = np.hstack([layer.weights_input, layer.weights_hidden])[order] * factor[:, None]
+    joined = np.hstack([layer.weights_input, layer.weights_hidden])
+    weights = joined[order] * factor[:, None]
     biases = (layer.biases_input.astype(np.float64) + layer.biases_hidden)[order] * factor
     gates = builder.add(Dense(weights, biases, Activation.TANH), builder.input, hidden := Value(size))
     following = builder.add(Cells(layer.initial_cell_state), gates)

@@ -98,12 +98,8 @@ class Product:
 
     def words(self, tiles: Array, by_rows: bool = False) -> Array:
         """[tiles, rows, inputs] to [tiles, words]."""
-        (count, rows, inputs), stacked, across = (
-            tiles.shape,
-            self.arithmetic.rows_per_word,
-            self.inputs_per_word,
-        )
-        padded = np.pad(tiles, ((0, 0), (0, -rows % stacked), (0, -inputs % across)))
+        (count, _, inputs), stacked, across = tiles.shape, self.arithmetic.rows_per_word, self.inputs_per_word
+        padded = _padded(tiles, (1, stacked, across))
         parts = padded.reshape(count, -1, stacked, self.columns(inputs), across).transpose(0, 1, 3, 4, 2)
         packed = np.ascontiguousarray(parts, f"<i{self.weight_bits // 8}").reshape(*parts.shape[:3], -1)
         words = packed.view("<i4")[..., 0].astype(np.int64)
@@ -143,11 +139,13 @@ class ShiftedPairs(Product):
     """Drops the lowest byte of each word's two products. Plain C takes far longer over a 64-bit sum."""
 
     def add(self, start: Array, weights: Array, x: Array) -> Array:
-        columns, rows = (_in_whole_words(part.T.astype(np.int16)).astype(np.uint8) for part in (weights, x))
+        columns, rows = (_padded(part.T.astype(np.int16)).astype(np.uint8) for part in (weights, x))
         lost, batch = np.empty((rows.shape[1], columns.shape[1])), max(1, 2**18 // weights.size)
         for first in range(0, len(lost), batch):
             lowest = columns[:, None] * rows[:, first : first + batch, None]
-            lost[first : first + batch] = np.add.reduce(lowest[::2] + lowest[1::2], dtype=np.uint32)
+            paired = lowest[::2] + lowest[1::2]
+            total = paired.sum(axis=0, dtype=np.uint32)
+            lost[first : first + batch] = total
         kept = x.astype(np.float64) @ weights.T - lost[: len(x), : len(weights)]
         sums: Array = start + (kept.astype(np.int64) >> self.dropped)
         return sums
@@ -162,7 +160,7 @@ class Overlapping(Product):
     _BYTES = tuple(np.s_[row::2, column::2] for column in (0, 1) for row in (0, 1))  # from the lowest
 
     def rounded(self, weights: Floats) -> Array:
-        padded = _in_whole_words(weights)
+        padded = _padded(weights)
         result = np.zeros(padded.shape, np.int64)
         for byte in self._BYTES:
             result[byte] = np.rint(padded - self.as_read(result))[byte]
@@ -175,15 +173,19 @@ class Overlapping(Product):
         return rounded[:, -1], self.as_read(rounded)[:, -1]
 
     def as_read(self, weights: Array) -> Array:
-        padded = _in_whole_words(weights)
+        padded = _padded(weights)
         result = padded.astype(np.float64)
         for lower, byte in pairwise(self._BYTES):
             result[byte] += padded[lower] % 256 / 256
         return result[: len(weights), : weights.shape[1]]
 
 
-def _in_whole_words(matrix: Array) -> Array:
-    return np.pad(matrix, [(0, size % 2) for size in matrix.shape])
+def _padded(array: Array, multiples: tuple[int, ...] = (2, 2)) -> Array:
+    """With zeros, to whole words. np.pad takes ten times as long."""
+    shape = [size + -size % multiple for size, multiple in zip(array.shape, multiples, strict=True)]
+    padded = np.zeros(shape, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 _PLAIN = Arithmetic(Cost(1, 4))

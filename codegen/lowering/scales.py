@@ -82,10 +82,8 @@ def of_sum(left: Scale, right: Scale) -> Scale:
     """Or of a difference."""
     reach = _reach(left) * left.unit + _reach(right) * right.unit
     unit = unit_of_terms(reach, np.maximum(left.unit, right.unit))
-    high, usual = (
-        counted(reach, unit) + WORDS.margin,
-        np.hypot(left.usual * left.unit, right.usual * right.unit),
-    )
+    sides = left.usual * left.unit, right.usual * right.unit
+    high, usual = counted(reach, unit) + WORDS.margin, np.hypot(*sides)
     return Scale(unit, -high, high, counted(usual, unit), left.shifted or right.shifted, loose=True)
 
 
@@ -98,7 +96,9 @@ def of_product(left: Scale, right: Scale) -> Scale:
 
 def unit_of_terms(reach: Floats, largest_factor: Floats) -> Floats:
     """The finest in which a sum fits 32 bits, and so does each multiplier, counted in 2^-32."""
-    unit: Floats = np.maximum(reach, largest_factor * 2**32) / (FULL - WORDS.margin)
+    multiplier = largest_factor * 2**32
+    largest = np.maximum(reach, multiplier)
+    unit: Floats = largest / (FULL - WORDS.margin)
     return unit
 
 

@@ -70,7 +70,8 @@ def compare(
     with np.errstate(invalid="ignore"):
         error = np.nan_to_num(np.abs(actions.astype(np.float64) - expected), nan=np.inf, posinf=np.inf)
     size = np.nan_to_num(np.abs(expected), posinf=0).max(axis=-1, keepdims=True)
-    scale = np.maximum(unit, size * tolerance.is_relative)
+    counted = size * tolerance.is_relative
+    scale = np.maximum(unit, counted)
     allowed = np.broadcast_to(tolerance.error * scale, error.shape)
     if tolerance.sizes and not isinstance(last, Argmax):
         of_each, least = tolerance.error * np.array(tolerance.sizes), TOLERANCE * size.clip(min=1)

@@ -35,7 +35,7 @@ class Activation(StrEnum):
         if self not in _ALPHAS:
             return None
         default, limit = _ALPHAS[self]
-        value = float(np.float32(default if alpha is None else np.clip(alpha, -1e38, 1e38)))
+        value = float(np.float32(default if alpha is None else min(max(alpha, -1e38), 1e38)))
         if not 0 <= value < limit:
             raise CodegenError(f"{self.lower()} needs an alpha from 0 to under {limit}, not {alpha:g}")
         return value

@@ -48,10 +48,13 @@ class Sequential(Remembering):
         return np.concatenate([layer.memory for layer in self.layers])
 
     def resume(self, x: Floats, memory: Floats, dtype: FloatType) -> tuple[Floats, Floats]:
-        shares = np.split(memory, np.cumsum([layer.memory.size for layer in self.layers]), axis=-1)
-        for index, layer in enumerate(self.layers):
-            x, shares[index] = layer.resume(x, shares[index], dtype)
-        return x, np.hstack(shares)
+        shares = []
+        for layer in self.layers:
+            size = layer.memory.size
+            x, share = layer.resume(x, memory[..., :size], dtype)
+            shares.append(share)
+            memory = memory[..., size:]
+        return x, np.concatenate(shares, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -144,7 +144,8 @@ class Graph(Remembering):
             joined = np.concatenate([values[value] for value in node.inputs], axis=-1)
             values[node.output], share = node.layer.resume(joined, next(shares), dtype)
             kept.append(share)
-        return values[self.output], np.hstack([*(values[state.next][0] for state in self.states), *kept])
+        following = [values[state.next][0] for state in self.states] + kept
+        return values[self.output], np.hstack(following)
 
 
 class GraphBuilder:

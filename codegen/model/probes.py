@@ -1,6 +1,7 @@
 """Seeded observations that go where a normal flight never does."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def compare_on_probes(
     centre, spread, _ = usual_range(policy)
     clipped = policy.observation_clip.run(observations) if policy.observation_clip else observations
     distance = np.abs((clipped - centre) / spread).max(axis=(0, 2), keepdims=True)
-    unit = np.maximum(1, distance / tolerance.far)
+    unit = (distance / tolerance.far).clip(min=1)
     return compare(policy.network, observations, actions, policy.run(observations), unit, tolerance)
 
 
@@ -52,9 +53,13 @@ def _noise(policy: Policy, steps: int, gains: Sequence[float]) -> Floats:
     noise = np.random.default_rng(0).normal(size=(steps, len(gains), len(centre)))
     if policy.recurrent:  # a memory averages white noise away, but adds up what drifts
         kept = np.resize(1 - 1 / np.array(_DRIFT_STEPS), len(gains))[:, None]
-        for step in range(1, steps):
-            noise[step] = kept * noise[step - 1] + np.sqrt(1 - kept**2) * noise[step]
-    sequences: Floats = centre + spread * noise * np.array(gains)[:, None]
+        renewed = np.sqrt(1 - kept**2)
+        for before, now in pairwise(noise):
+            now *= renewed
+            now += kept * before
+    factors = np.array(gains)[:, None]
+    offsets = spread * noise * factors
+    sequences: Floats = centre + offsets
     return sequences
 
 

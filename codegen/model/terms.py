@@ -65,7 +65,8 @@ class View:
         self._turns = limits.yaw < math.pi and any("yaw" in QUANTITIES[t.quantity].needs for t in inputs)
         if self._turns:
             w, z = given.quaternion[0], given.quaternion[3]
-            half_yaw = np.arctan2(z * np.copysign(1, w), np.abs(w))
+            sine, cosine = z * np.copysign(1, w), np.abs(w)
+            half_yaw = np.arctan2(sine, cosine)
             self._half_turn = half_yaw - clamped(half_yaw, -limits.yaw / 2, limits.yaw / 2)
             self._cosine, self._sine = np.cos(2 * self._half_turn), np.sin(2 * self._half_turn)
 
@@ -130,10 +131,10 @@ def _heading(view: View, _: Term) -> Any:
 
 
 def _euler(view: View, _: Term) -> Array:
-    r = view.rotation
-    level: Array = np.hypot(r[2, 1], r[2, 2])
-    sines: Array = np.stack([r[2, 1], -r[2, 0], r[1, 0]])
-    cosines: Array = np.stack([r[2, 2], level, r[0, 0]])
+    (xx, _, _), (yx, _, _), (zx, zy, zz) = view.rotation
+    level: Array = np.hypot(zy, zz)
+    sines: Array = np.stack([zy, -zx, yx])
+    cosines: Array = np.stack([zz, level, xx])
     angles: Array = np.arctan2(sines, cosines)
     return angles
 

@@ -15,6 +15,7 @@ from rotorpy.vehicles.multirotor import Multirotor, quat_dot
 
 import codegen
 from codegen.model import Dense, Policy
+from codegen.model.arrays import clamped
 from codegen.options import Precision
 from tests.support.builds import CC
 from tests.support.policies import ROOT, raptor
@@ -60,7 +61,7 @@ def rate_policy(*terms):
 
 
 def floats(*parts):
-    return np.hstack(parts).astype(np.float32)
+    return np.concatenate(parts, axis=None).astype(np.float32)
 
 
 def pointer(array):
@@ -187,16 +188,17 @@ class Simulator:
 
     def _advance(self, speeds):
         state, period = self._state, 1 / self.hz
-        speeds = speeds.clip(0, self._model.rotor_speed_max)
+        speeds = clamped(speeds, 0, self._model.rotor_speed_max)
         half_lag = np.exp(-period / 2 / self._model.tau_m)
         state["rotor_speeds"] = speeds + half_lag * (state["rotor_speeds"] - speeds)
-        change = self._model.statedot(state, {"cmd_motor_speeds": speeds}, period)
+        slopes = self._model._s_dot_fn(0, Multirotor._pack_state(state), speeds)
+        push, turn = slopes[3:6], slopes[10:13]
         state["rotor_speeds"] = speeds + half_lag * (state["rotor_speeds"] - speeds)
-        state["x"] += period * (state["v"] + period / 2 * change["vdot"])
-        state["q"] += period * quat_dot(state["q"], state["w"] + period / 2 * change["wdot"])
-        state["q"] /= np.linalg.norm(state["q"])
-        state["v"] += period * change["vdot"]
-        state["w"] += period * change["wdot"]
+        state["x"] += period * (state["v"] + period / 2 * push)
+        state["q"] += period * quat_dot(state["q"], state["w"] + period / 2 * turn)
+        state["q"] /= state["q"].dot(state["q"]) ** 0.5
+        state["v"] += period * push
+        state["w"] += period * turn
         if state["x"][2] < self.floor:
             level = turned((0, 0, 1), yaw_of(self.vehicle[6:10]))
             self.placed((*state["x"][:2], self.floor), orientation=level)

@@ -16,7 +16,7 @@ from codegen.toolchain.runner import Build
 
 KEPT = 400  # results; those that were used longest ago go first
 _RESULTS = OrderedDict()
-_HAT = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(2, 1, 0)  # (a x b)[i] = [i, j, k] b[j] a[k]
+_HAT = np.cross(np.eye(3)[:, None], np.eye(3)).T.reshape(9, 3)  # (a x b)[i] = [3 i + j, k] b[j] a[k]
 
 
 class _Fingerprint(pickle.Pickler):
@@ -78,8 +78,12 @@ def share_results():
 
 def hasten_rotorpy(multirotor, patch):
     """Half of RotorPy's time goes to building two kinds of 3 by 3 matrix. Its equations stay its own."""
-    patch.setattr(multirotor.Multirotor, "hat_map", staticmethod(lambda vectors: _HAT @ vectors.T))
+    patch.setattr(multirotor.Multirotor, "hat_map", staticmethod(_hat))
     patch.setattr(multirotor, "Rotation", SimpleNamespace(from_quat=_rotation))
+
+
+def _hat(vectors):
+    return _HAT.dot(vectors.T).reshape((3, 3, *vectors.shape[:-1]))
 
 
 def _rotation(quaternion):

@@ -36,8 +36,8 @@ class Rollouts:
     def _rollout(self, observations: Floats) -> Floats:
         ports, values, actions = self._ports, dict(self._start), []
         rows = [self._trace.inputs[name] for name in ports.observations]
-        for step in observations:
-            parts = np.split(step, np.cumsum([row.size for row in rows]), axis=1)
+        columns = np.split(observations, np.cumsum([row.size for row in rows]), axis=2)
+        for parts in zip(*columns, strict=True):
             for name, row, part in zip(ports.observations, rows, parts, strict=False):
                 values[name] = np.concatenate(part.reshape(-1, *row.shape), self._axes[name])
             self._step(values)

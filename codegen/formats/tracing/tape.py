@@ -199,4 +199,5 @@ class Tape:
                 f" step; {KEEP_STATE}"
             )
         places = state.imag.ravel().astype(np.int64) - self._starts[self._values.index(sources[0])]
-        return np.asarray(self.initial[sources[0]][places], np.float64)
+        initial = self.initial[sources[0]][places]
+        return np.asarray(initial, np.float64)
