@@ -12,7 +12,7 @@ import pytest
 
 import codegen
 from codegen.cli import COMMANDS
-from tests.support.command import in_this_process, parsed
+from tests.support.command import codegen_command, in_this_process, parsed
 from tests.support.graphs import write_graph
 from tests.support.policies import ROOT, Seeded, checkpoint
 
@@ -29,14 +29,40 @@ codegen() {
         evaluate) set -- "$@" --episodes 4 ;;
         export) set -- "$@" --allow-unflown ;;
     esac
-    "$PYTHON" -m codegen "$@"
+    if [ "$PYTHON" ]; then
+        "$PYTHON" -m codegen "$@"
+    else
+        echo "$(printf '%q ' codegen "$PWD" "$@")"
+        read -r status
+        return "$status"
+    fi
 }
 """
+# These start a new Python for each command, as a user does. The other pages ask this process for a fork.
+STARTED_AFRESH = ("README", "evaluate")
 
 
 def commands_in(text):
     lines = re.findall(r"(?:^|&& )codegen ([^&|>\n]*)", text.replace("\\\n", " "), re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
+
+
+def run_in_a_shell(text, folder, python):
+    with subprocess.Popen(
+        ["bash", "-c", BRIEFLY + THRESHOLD.sub("", text)],
+        cwd=folder,
+        env=os.environ | {"PYTHON": python},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as shell:
+        for line in shell.stdout:
+            if line.startswith("codegen ") and not python:
+                _, where, *arguments = shlex.split(line)
+                done = codegen_command(*arguments, cwd=where)
+                sys.stderr.write(done.stderr)
+                print(done.returncode, file=shell.stdin, flush=True)
+    return shell.returncode
 
 
 def add_a_users_files(folder):
@@ -54,6 +80,7 @@ def add_a_users_files(folder):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```sh" in page.read_text()], ids=lambda p: p.stem
 )
+@pytest.mark.usefixtures("brief_trials")
 def test_the_shell_blocks_run(tmp_path, page):
     add_a_users_files(tmp_path)
     for excuse, language, text in BLOCK.findall(page.read_text()):
@@ -68,14 +95,7 @@ def test_the_shell_blocks_run(tmp_path, page):
         assert not re.search(r"\b(git|ssh|dask|curl|scheduler)\b", text), (
             "a test must not run this; excuse it"
         )
-        done = subprocess.run(
-            ["bash", "-c", BRIEFLY + THRESHOLD.sub("", text)],
-            cwd=tmp_path,
-            env=os.environ | {"PYTHON": sys.executable},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, text + done.stderr
+        assert run_in_a_shell(text, tmp_path, sys.executable * (page.stem in STARTED_AFRESH)) == 0, text
 
 
 @pytest.mark.parametrize("command", COMMANDS)

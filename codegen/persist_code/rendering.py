@@ -61,6 +61,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        cache_size=-1,  # a plain dictionary: the kernels look templates up thousands of times
         optimized=False,
     )
     with suppress(RuntimeError, OSError):  # Jinja trusts no folder that has another owner

@@ -16,6 +16,7 @@ from codegen.lowering.tiling import TUNINGS
 from codegen.model import Dense, Policy, Sequential, Standardize
 from codegen.model.probes import probes
 from codegen.persist_code.c import c_files
+from codegen.toolchain.compilers import find_compiler
 from codegen.toolchain.runner import Status
 from tests.support.builds import (
     CORE,
@@ -38,6 +39,7 @@ from tests.support.policies import (
     with_every_layer,
     with_imported_layers,
 )
+from tests.support.savings import remembered
 
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os", "-Ofast -flto"]
 BUILDS = {level: f"-std=c99 {level} {' '.join(STRICT)}" for level in LEVELS} | FIRMWARE
@@ -94,15 +96,23 @@ def test_any_architecture_in_plain_c(policy):
             assert not failures(policy, runner)
 
 
+def checked_actions(policy, files, kernels, folder):
+    """Several tunings leave the compiler with the same code, which then runs only once."""
+
+    def actions():
+        with running(policy, flags=["-Os", kernels, "-ffp-contract=off"], files=files) as runner:
+            assert not failures(policy, runner)
+            return runner.run(probes(policy, 4))
+
+    (header := folder / "policy.h").write_text(files["policy.h"])
+    return remembered(find_compiler(CORE).run(["-E", "-P", "-ffreestanding", kernels, header]), actions)
+
+
 @pytest.mark.parametrize("tuning", TUNINGS, ids=str)
-def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tuning):
+def test_every_tuning_of_the_assembly_agrees_with_plain_c_bit_for_bit(tmp_path, tuning):
     for policy, files in both_families(tuning):
-        observations, results = probes(policy, 4), []
-        for flags in (["-Os"], ["-Os", "-DPOLICY_PORTABLE"]):
-            with running(policy, flags=[*flags, "-ffp-contract=off"], files=files) as runner:
-                results.append(runner.run(observations))
-                assert not failures(policy, runner)
-        assert np.array_equal(*results)
+        tuned, plain = (checked_actions(policy, files, f"-{how}POLICY_PORTABLE", tmp_path) for how in "UD")
+        assert np.array_equal(tuned, plain)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from codegen.persist_code.c import c_files
 from codegen.targets import ARM, TARGETS
 from codegen.toolchain.building import compiled
 from codegen.toolchain.compilers import Compiler, zig
+from tests.support.savings import remembered
 
 HOST, CORE = TARGETS["host"], TARGETS["cortex-m4f"]
 IN_CI = bool(os.environ.get("CI"))
@@ -107,6 +108,19 @@ GAINS = np.array([1, 1, 1, 0, 1e-3, 4, 16, 128, 2048, 65536])
 
 def failures(policy, runner, precision="float32"):
     """What is wrong with the compiled code. Its inputs, tolerances and comparison are not the product's."""
+    inputs, expected, allowed = remembered((policy, precision), lambda: _cases(policy, precision))
+    shares = (np.abs(runner.run(inputs) - expected) / allowed).max(axis=(0, 2))
+    wrong = ~(shares <= 1)
+    found = [f"{shares[wrong]} tolerances at {GAINS[wrong]} spreads"] if wrong.any() else []
+    for poison in (np.nan, np.inf):
+        if runner.step(np.array([*inputs[0, 0, 1:], poison])).status != 1:
+            found.append(f"{poison} is not refused")
+    if runner.self_test() != 0:
+        found.append("the self-test fails")
+    return found
+
+
+def _cases(policy, precision):
     (tolerance, far), rng = TOLERANCES[precision], np.random.default_rng(7)
     centre, spread = _usual_inputs(policy)
     noise = rng.normal(size=(5, len(GAINS), policy.input_size)) * GAINS[:, None]
@@ -117,16 +131,7 @@ def failures(policy, runner, precision="float32"):
     # Where sums cancel, the last bit of the largest input moves the action by more than that.
     moved = [policy.run(inputs + 2e-7 * spread * distance * rng.normal(size=noise.shape)) for _ in range(4)]
     rounding = np.abs(moved - expected).max(axis=(0, 1, 3))[:, None]
-    allowed = np.clip(8 * rounding, allowed, 100 * allowed)
-    shares = (np.abs(runner.run(inputs) - expected) / allowed).max(axis=(0, 2))
-    wrong = ~(shares <= 1)
-    found = [f"{shares[wrong]} tolerances at {GAINS[wrong]} spreads"] if wrong.any() else []
-    for poison in (np.nan, np.inf):
-        if runner.step(np.array([*inputs[0, 0, 1:], poison])).status != 1:
-            found.append(f"{poison} is not refused")
-    if runner.self_test() != 0:
-        found.append("the self-test fails")
-    return found
+    return inputs, expected, np.clip(8 * rounding, allowed, 100 * allowed)
 
 
 def _usual_inputs(policy):

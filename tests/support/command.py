@@ -14,7 +14,7 @@ def codegen_command(*arguments, cwd=None, prepare=lambda: None, **options):
     """The command in a process of its own.
 
     Imports are most of a small command's time, so it is a fork of this one unless `options` need a fresh
-    Python. The docs' shell blocks are always started afresh. `prepare` runs first in the new process.
+    Python. `prepare` runs first in the new process.
     """
     words = [sys.executable, "-m", "codegen", *map(str, arguments)]
     if options or sys.platform != "linux":
