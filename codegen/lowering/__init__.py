@@ -15,10 +15,10 @@ from codegen.lowering.program import Program
 from codegen.lowering.real import VECTOR_HEIGHTS, RealKernels
 from codegen.lowering.steps import flattened
 from codegen.lowering.tiling import TUNINGS, Tuning
-from codegen.lowering.tiny import tiny_layers
+from codegen.lowering.tiny import floats_are_faster
 from codegen.lowering.tolerances import Checker, Tolerances, tolerances
 from codegen.lowering.widening import Ladder, climb, ladder_for
-from codegen.model import GRU, Activation, Convolution, Dense, Graph, Policy
+from codegen.model import Graph, Policy
 from codegen.model.accuracy import Comparison
 from codegen.model.probes import usual_range
 from codegen.options import Precision
@@ -89,7 +89,7 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
                 if judge(program, attempt.is_fallback) <= attempt.share:
                     return passing[-1]
         else:
-            is_tiny = _floats_are_faster(flat, family, precision)
+            is_tiny = floats_are_faster(flat, family, precision)
             if is_tiny and judge(_within_flash(policy, flat, _TINY_FLOATS.kernels, family)) <= 1:
                 return passing[-1]
             ladder = ladder_for(precision, family)
@@ -116,26 +116,9 @@ def lower(policy: Policy, target: Target, precision: str, tolerance: float | Non
 def _for_float32(family: Family, flat: Graph) -> list[_Attempt]:
     if family is Family.VECTOR:
         return [_VECTOR_FLOATS]
-    if _floats_are_faster(flat, family, Precision.FLOAT32):
+    if floats_are_faster(flat, family, Precision.FLOAT32):
         return [_TINY_FLOATS, _WORDS]
     return [_LEAN_WORDS, _WORDS, _WORDS_AND_FLOATS, _CORE_FLOATS._replace(is_fallback=True)]
-
-
-def _floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
-    """Integers save cycles on each multiply-add, and pay for each input and layer, as measured."""
-    layers = [leaf for leaf, _ in flat.leaves()]
-    matrices = [layer for layer in layers if isinstance(layer, Dense | GRU | Convolution)]
-    straight = (Activation.RELU, Activation.IDENTITY)
-    plain = [layer for layer in matrices if isinstance(layer, Dense) and layer.activation in straight]
-    if len(plain) < len(matrices) or not family.has_assembly:
-        return False
-    is_tiny, inputs = tiny_layers("", plain, family) is not None, layers[0].input_size
-    if precision == Precision.FLOAT32:
-        return is_tiny or sum(0.85 * layer.weights.size - 35 for layer in plain) < 4 * inputs + 20
-    saved = sum(1.85 * layer.weights.size - 4 * layer.output_size - 45 for layer in plain)
-    # An RP2350 also waits for their longer code, which only 8-bit weights soon make up for.
-    waited = (180 if precision == Precision.INT16 else 60) * (family is Family.BURSTS)
-    return is_tiny and saved < 9 * inputs + 20 + waited
 
 
 def _within_flash(

@@ -1,100 +1,43 @@
 """Dense layers so small that calls would take most of their time. One kernel runs them all in registers."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from codegen.lowering.float_steps import Hands, Step, group_steps, guard, load, rectify, scheduled, store
 from codegen.lowering.ops import Array, Op, accumulate
-from codegen.lowering.registers import FLOATS, FREE_FLOATS, Registers, deal
-from codegen.model import Activation, Dense, Layer
+from codegen.lowering.registers import FLOATS, Registers, deal
+from codegen.lowering.stages import CORES, Stage, Staging, plan_stages
+from codegen.model import GRU, Activation, Convolution, Dense, Graph, Layer
 from codegen.model.arrays import Floats
+from codegen.options import Precision
 from codegen.targets import Family
 
-_MOST_WEIGHTS = 200  # each takes 8 bytes of code
-_MOST_LOOPED_WEIGHTS = 400  # where integers in as little code become faster
-_LEAST_SPARE = 4  # registers for weights
-# An RP2350 waits for each byte of code. A plain loop takes as long as a turn with so many weights of each
-# layer, and such a share of them all.
-_SERIAL_TURN_WEIGHTS, _SERIAL_TURN_SHARE = 8, 1 / 16
+_MOST_LAYERS = 12  # each has its own code
+_MOST_WIDENED_WEIGHTS = 600  # as floats, more would take too much flash for a narrow precision
+_LARGEST_CONSTANT = 2.0**100  # of the last layer; with such a bias, no guard before it would do
+_CALL_CYCLES = 15
+# An RP2350 also waits for the integers' longer code, which only 8-bit weights soon make up for.
+_SERIAL_WAITS = {Precision.FLOAT32: 600, Precision.INT16: 350, Precision.INT8: 150}
+_DUAL_ISSUE_SHARE = 0.6  # of the cycles that integers take elsewhere
 
 
-class Term(NamedTuple):
-    weight: str
-    input: str
-    sum: str
+class Run(NamedTuple):
+    """The turns of a loop, the first of which leaves out the `skipped` steps. One turn needs no loop."""
 
-
-class Plan(NamedTuple):
-    """One layer's registers."""
-
-    inputs: Registers
-    sums: Registers
-    spare: Registers
-    is_fused: bool
-
-    @property
-    def partial(self) -> Registers:
-        """A lone sum would wait for each multiply-add. So its first two products start sums of their own."""
-        return self.spare[:2] if self.is_fused and len(self.sums) == 1 and len(self.inputs) > 4 else ()
-
-    @property
-    def bursts(self) -> list[list[Term]]:
-        """The weights of each are loaded together."""
-        inputs = (x for x in self.inputs for _ in self.sums)
-        pairs = list(zip(inputs, cycle(self.partial + self.sums), strict=False))
-        bursts, weights = [], self.spare
-        while pairs:
-            weights = weights[: len(weights) // 2 * 2] if self.is_fused else weights  # it loads two a cycle
-            bursts.append([Term(w, *pair) for w, pair in zip(weights, pairs, strict=False)])
-            pairs, weights = pairs[len(weights) :], self.spare[len(self.partial) :]
-        return bursts
-
-    @property
-    def total(self) -> list[tuple[str, str, str]]:
-        """(result, left, right) for each step in adding up the sums. Two chains hide each other's waits."""
-        steps, chains = [], list(self.sums[:2])
-        for index, value in enumerate(self.sums[2:]):
-            steps.append((self.spare[index % 2], chains[index % 2], value))
-            chains[index % 2] = self.spare[index % 2]
-        return [*steps, (self.spare[0], chains[0], chains[1])] if chains[1:] else []
-
-
-class Stage(NamedTuple):
-    """Each turn gets a few of a layer's inputs, and adds their share to all of its sums.
-
-    It computes them as rows of the layer before, whose own inputs stay `held`. Without one, it loads them.
-    """
-
-    layer: int
-    held: int
-    inputs: int
-    sums: int
-    turns: int
-
-    @property
-    def each(self) -> int:
-        return self.inputs // self.turns
-
-    @property
-    def registers(self) -> int:
-        return self.held + self.each + self.sums + _LEAST_SPARE
-
-    @property
-    def turn_weights(self) -> int:
-        return self.each * (self.held + bool(self.held) + self.sums)
-
-    @property
-    def suits_serial_flash(self) -> bool:
-        most = _SERIAL_TURN_WEIGHTS + _SERIAL_TURN_SHARE * self.inputs * (self.held + self.sums)
-        return self.turn_weights <= (2 if self.held else 1) * most
+    steps: list[Step]
+    turns: int = 1
+    skipped: Sequence[Step] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TinyLayers(Op):
-    """A NaN or an infinity reaches every result, so a guard on their total serves for the input too.
+    """A NaN or an infinity reaches every value of each layer, so one guard on the last that are held serves.
 
     As in `RealDense`, a ReLU's weights are halved and its sum y becomes y + |y|.
     """
@@ -102,9 +45,9 @@ class TinyLayers(Op):
     template, writes, helpers, gives_finite, guards_input = "tiny_layers", "real", ("rectify",), True, True
 
     matrices: tuple[Floats, ...]  # each row starts with its bias
-    relus: tuple[bool, ...]
-    stages: tuple[Stage, ...]
-    is_fused: bool  # whether it has multiply-adds, which only a Cortex-M7 is quicker with
+    relus: tuple[bool, ...]  # of each vector, the first of which is the input
+    staging: Staging
+    is_fused: bool
 
     @property
     def widths(self) -> list[int]:
@@ -112,28 +55,38 @@ class TinyLayers(Op):
 
     @property
     def kernel(self) -> str:
-        layers = (
-            f"{n}_relu" if relu else str(n) for n, relu in zip(self.widths[1:], self.relus, strict=True)
-        )
-        return "_".join([f"layers_{self.widths[0]}", *layers])
+        layers = (f"{n}_relu" if relu else str(n) for n, relu in zip(self.widths, self.relus, strict=True))
+        return "_".join(["layers", *layers])
 
     @property
     def code_bytes(self) -> int:
-        return 64 + 10 * sum(stage.turn_weights + stage.sums for stage in self.stages)
+        return 16 + self.staging.code_bytes
+
+    @property
+    def stores_early(self) -> bool:
+        """Whether the guard comes before the last layer, whose results need not all fit in registers then."""
+        return self.staging.stages[-1].stores
+
+    @property
+    def guarded_exponent(self) -> int:
+        """The least that the guard refuses. Below it, a layer after the guard cannot overflow."""
+        gain = np.abs(self.matrices[-1][:, 1:]).sum(axis=1, dtype=float).max()
+        return 255 - self.stores_early * (2 + math.ceil(math.log2(max(gain, 1))))
 
     @property
     def _order(self) -> Array:
-        """Where each constant lies among the matrices. A stage has its biases, and then each turn's."""
+        """Where each constant lies among the matrices. A stage has its sums' biases, then its groups'."""
         numbers = self._shaped(np.arange(sum(matrix.size for matrix in self.matrices)))
         parts = []
-        for stage in self.stages:
-            columns = numbers[stage.layer].T
-            turns = [columns[1:].reshape(stage.turns, -1)]
-            if stage.held:
-                rows = numbers[stage.layer - 1].reshape(stage.turns, stage.each, -1)
-                turns.insert(0, rows.swapaxes(1, 2).reshape(stage.turns, -1))
-            parts += [columns[0], np.hstack(turns).ravel()]
-        return np.concatenate(parts)
+        for stage in self.staging.stages:
+            if stage.sums:
+                parts.append(numbers[stage.vector][:, 0])
+            for first in range(0, stage.size, stage.each):
+                if stage.held:
+                    parts.append(numbers[stage.vector - 1][first:][: stage.each].T)
+                if stage.sums:
+                    parts.append(numbers[stage.vector][:, 1 + first :][:, : stage.each].T)
+        return np.concatenate(parts, axis=None)
 
     def _shaped(self, values: Array) -> tuple[Array, ...]:
         parts = np.split(values, np.cumsum([matrix.size for matrix in self.matrices[:-1]], dtype=int))
@@ -150,26 +103,57 @@ class TinyLayers(Op):
 
     @property
     def pool(self) -> Registers:
-        return FLOATS[: max(len(FREE_FLOATS), *(stage.registers for stage in self.stages))]
+        return FLOATS[: self.staging.registers]
 
-    def plans(self) -> Iterator[tuple[Stage, Plan, Plan]]:
-        """Of the layer before, and of the stage's own. Stages' sums take turns at the pool's two ends."""
-        for index, stage in enumerate(self.stages):
-            sizes = {"held": stage.held, "spare": len(self.pool) - stage.registers + _LEAST_SPARE}
-            sizes |= {"values": stage.each, "sums": stage.sums}
-            hands = deal(self.pool, **dict(reversed(sizes.items())) if index % 2 else sizes)
-            held, spare, values, sums = (hands[name] for name in sizes)
-            later = spare if stage.turns > 1 else tuple(each for each in self.pool if each in held + spare)
-            yield stage, Plan(held, values, spare, self.is_fused), Plan(values, sums, later, self.is_fused)
+    def hands(self) -> Iterator[tuple[Stage, Hands]]:
+        """What the stages leave for the next takes turns at the pool's two ends."""
+        for index, stage in enumerate(self.staging.stages):
+            spare = len(self.pool) - stage.held - stage.each - stage.sums
+            sizes = {"held": stage.held, "values": stage.each, "spare": spare, "sums": stage.sums}
+            order = ("held", "values", "spare", "sums")
+            if index % 2:
+                order = ("sums", "values", "spare", "held")
+            elif not stage.sums and not stage.stores:
+                order = ("held", "sums", "spare", "values")
+            yield stage, Hands(**deal(self.pool, **{name: sizes[name] for name in order}))
+
+    @property
+    def runs(self) -> list[Run]:
+        runs: list[Run] = []
+        for run in self._unjoined_runs():
+            if runs and runs[-1].turns == run.turns == 1:
+                run = Run(runs.pop().steps + run.steps)
+            runs.append(run)
+        order = partial(scheduled, is_fused=self.is_fused)
+        return [Run(order(steps), turns, order(skipped)) for steps, turns, skipped in runs]
+
+    def _unjoined_runs(self) -> Iterator[Run]:
+        for stage, hands in self.hands():
+            held, values, spare, sums = hands
+            if stage.stores:
+                yield Run([*guard(held, spare, takes_sizes=not self.relus[stage.vector - 1])])
+            if sums:
+                yield Run([load(sums)])
+            for (times, size), turns in zip(stage.groups, (stage.turns, 1), strict=False):
+                group = hands._replace(values=values[-size:])
+                steps = [*group_steps(group, self.relus[stage.vector], self.is_fused)]
+                steps += [store(group.values)] * stage.stores
+                skipped = -times % turns
+                yield Run(steps * (math.ceil(times / turns) - skipped), turns, steps * skipped)
+            if sums and self.relus[stage.vector + 1]:
+                yield Run([*rectify(sums, spare)])
+        if not self.stores_early:
+            yield Run([*guard(sums or values, spare, takes_sizes=False), store(sums or values)])
 
     def loaded(self, words: Array, tables: Mapping[str, Array]) -> Self:
         return replace(self, matrices=self._shaped(words[np.argsort(self._order)]))
 
     def run(self, value: Floats) -> Floats:
-        for matrix, relu in zip(self.matrices, self.relus, strict=True):
-            value = accumulate(matrix[:, 0], matrix[:, 1:], value)
+        for matrix, relu in zip(self.matrices, self.relus[1:], strict=True):
+            before, value = value, accumulate(matrix[:, 0], matrix[:, 1:], value)
             value = value + np.abs(value) if relu else value
-        if not np.isfinite(np.abs(value).sum(axis=-1)).all():
+        total = np.abs(before if self.stores_early else value).sum(axis=-1)
+        if not float(total.max()) < 2.0 ** (self.guarded_exponent - 127):
             raise OverflowError
         return value
 
@@ -177,25 +161,44 @@ class TinyLayers(Op):
 def tiny_layers(label: str, layers: Sequence[Layer], family: Family) -> TinyLayers | None:
     straight = Activation.RELU, Activation.IDENTITY
     dense = [layer for layer in layers if isinstance(layer, Dense) and layer.activation in straight]
-    most = _MOST_LOOPED_WEIGHTS if family is Family.BURSTS else _MOST_WEIGHTS
-    if not dense or len(dense) < len(layers) or sum(layer.weights.size for layer in dense) > most:
+    if not dense or len(dense) < len(layers) or len(dense) > _MOST_LAYERS:
         return None
-    relus = tuple(layer.activation is Activation.RELU for layer in dense)
+    relus = False, *(layer.activation is Activation.RELU for layer in dense)
     rows = (np.column_stack([layer.biases, layer.weights]).astype(np.float32) for layer in dense)
-    matrices = tuple(matrix / 2 if relu else matrix for matrix, relu in zip(rows, relus, strict=True))
-    stages = []
-    for index in range(1 - len(dense) % 2, len(dense), 2):  # in pairs, after any odd one
-        held, (sums, inputs) = dense[index - 1].input_size if index else 0, dense[index].weights.shape
-        shapes = (Stage(index, held, inputs, sums, n) for n in range(1, inputs + 1) if inputs % n == 0)
-        if not (possible := [stage for stage in shapes if stage.registers <= len(FLOATS)]):
-            return None
-        suited = (stage for stage in possible if family is not Family.BURSTS or stage.suits_serial_flash)
-        stages.append(next(suited, possible[-1]))
+    matrices = tuple(matrix / 2 if relu else matrix for matrix, relu in zip(rows, relus[1:], strict=True))
+    core = CORES[family]
+    staging = plan_stages((dense[0].input_size, *map(len, matrices)), relus, core)
+    if not staging or not np.abs(matrices[-1]).max() < _LARGEST_CONSTANT:
+        return None
+    size = dense[-1].output_size
     return TinyLayers(
-        label=label,
-        size=dense[-1].output_size,
-        matrices=matrices,
-        relus=relus,
-        stages=tuple(stages),
-        is_fused=family is Family.DUAL_ISSUE,
+        label=label, size=size, matrices=matrices, relus=relus, staging=staging, is_fused=core.is_fused
     )
+
+
+def floats_are_faster(flat: Graph, family: Family, precision: str) -> bool:
+    """Integers save cycles on each multiply-add, and pay for each value and each layer, as measured."""
+    leaves = [leaf for leaf, _ in flat.leaves()]
+    dense = [leaf for leaf in leaves if isinstance(leaf, Dense)]
+    weights, is_narrow = sum(layer.weights.size for layer in dense), precision != Precision.FLOAT32
+    if not family.has_assembly or any(isinstance(leaf, GRU | Convolution) for leaf in leaves):
+        return False
+    integers = (1.05 if is_narrow else 2.3) * weights + 11 * leaves[0].input_size + 4 * leaves[-1].output_size
+    integers += 30 + sum(45 + 7.5 * layer.output_size for layer in dense)
+    integers *= _DUAL_ISSUE_SHARE if family is Family.DUAL_ISSUE else 1
+    integers += _SERIAL_WAITS[Precision(precision)] * CORES[family].has_serial_flash
+    if CORES[family].weight_cycles * weights > integers or (is_narrow and weights > _MOST_WIDENED_WEIGHTS):
+        return False
+    kernels = [tiny_layers("", layers, family) for layers in _chains(flat)]
+    return sum(_CALL_CYCLES + each.staging.cycles if each else math.inf for each in kernels) < integers
+
+
+def _chains(graph: Graph) -> Iterator[list[Layer]]:
+    for path in graph.paths():
+        for is_dense, nodes in groupby(path, lambda node: isinstance(node.layer, Dense)):
+            layers = [node.layer for node in nodes]
+            if is_dense:
+                yield layers
+            for layer in layers:
+                if isinstance(content := layer.children.get("content"), Graph):
+                    yield from _chains(content)

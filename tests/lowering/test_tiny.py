@@ -1,4 +1,4 @@
-"""Tiny networks run in one kernel, whose only guard is at its end."""
+"""Tiny networks run in one kernel, with one guard."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 
 from codegen.cli.reports import size_rows
 from codegen.lowering import lower
-from codegen.model import Policy, Sequential
+from codegen.model import Dense, Policy, Sequential
 from codegen.targets import TARGETS
 from codegen.toolchain.runner import Status
 from tests.support.builds import CORE, CORE_COMPILERS, HOST, STRICT, failures, running
@@ -19,6 +19,9 @@ SHAPES = [
     (1, (5, "IDENTITY"), (1, "RELU"), (6, "RELU"), (2, "IDENTITY")),
     (2, (40, "RELU"), (1, "IDENTITY")),
     (36, (2, "RELU")),
+    (5, (31, "RELU")),
+    (28, (3, "IDENTITY"), (29, "IDENTITY")),
+    (7, (11, "RELU"), (2, "IDENTITY")),
     (6, (12, "RELU"), (8, "RELU"), (2, "IDENTITY")),
 ]
 
@@ -40,9 +43,22 @@ def test_it_is_right_and_refuses_even_an_input_that_nothing_reads(shape, name):
             assert status is Status.NOT_FINITE and np.array_equal(action, before)
 
 
+@pytest.mark.parametrize("on", [CORE, HOST], ids=["assembly", "plain C"])
+def test_a_guard_before_the_last_layer_lets_no_overflow_through(on):
+    weights = np.full((32, 2), 1000.0) * [1, -1]
+    policy = Policy(Dense(weights, np.zeros(32), "RELU"))
+    assert lower(policy, CORE, "float32").program.ops[0].stores_early
+    with running(policy, on) as runner:
+        for size in 2.0 ** np.arange(100, 128, 0.5):
+            before = runner.step(np.array([1.0, 0.0])).action.copy()
+            status, action = runner.step(np.array([size, -size]))  # their plain sum is zero
+            assert np.allclose(action, 2000 * size if status is Status.OK else before)
+            assert status is Status.OK or 2000 * size > 2.0**123
+
+
 def test_a_loop_may_have_more_turns_than_a_byte_counts():
-    policy, on = Policy(Seeded().dense(307, 1)), TARGETS["cortex-m33"]
-    assert lower(policy, on, "float32").program.ops[0].stages[0].turns == 307
+    policy, on = Policy(Seeded().dense(16_384, 1)), TARGETS["cortex-m33"]
+    assert lower(policy, on, "float32").program.ops[0].staging.stages[0].turns > 255
     with running(policy, on, on) as runner:
         assert not failures(policy, runner)
 
