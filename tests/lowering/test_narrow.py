@@ -256,7 +256,7 @@ def test_the_units_of_an_action_do_not_hide_that_ruin(ending):
     difference = Dense(np.array([[100, -100]]) * ending.get("weights", 1), [0])
     scale = Rescale(*np.array(ending["scale"])[:, None]) if "scale" in ending else None
     with pytest.raises(CodegenError, match="int8 cannot reproduce"):
-        lower(Policy(Sequential([Dense(weights, np.zeros(2)), difference]), action_scale=scale), CORE, "int8")
+        lower(Policy(Sequential([Dense(weights, np.zeros(2)), difference]), action_scale=scale), HOST, "int8")
 
 
 def test_a_sampled_error_near_the_default_tolerance_is_refused():
