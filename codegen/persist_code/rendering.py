@@ -72,6 +72,7 @@ def _environment() -> jinja2.Environment:
         kind=lambda layer: type(layer).__name__,
         comment=comment,
         string_literal=_string,
+        assembly_literals=_assembly,
         literal=_literal,
         lines=_lines,
     )
@@ -91,6 +92,16 @@ def _string(text: str) -> str:
         chr(b) if b in plain or bytes([b]).isalnum() else f"\\{b:03o}" for b in text.encode(errors="replace")
     )
     return f'"{"".join(characters)}"'
+
+
+def _assembly(text: str) -> str:
+    """A string literal for each instruction, as `__asm__` takes them. What follows `//` becomes a comment."""
+    lines = []
+    for line in filter(None, map(str.strip, text.splitlines())):
+        code, _, note = line.partition(" // ")
+        literal = f'"{code.strip()}\\n"'
+        lines.append(f"        {literal:44} /* {note} */\n" if note else f"        {literal}\n")
+    return "".join(lines)
 
 
 def _literal(value: float) -> str:
