@@ -196,9 +196,27 @@ class Dequantise(Columns):
     def largest_shift(self) -> int:
         return min(127, 96 - int(np.frexp(self.columns.max())[1]))
 
+    @property
+    def builds_floats(self) -> bool:
+        """Whether it puts their bits together itself. With such units, no result is too small for that."""
+        return self.tuning.family.lacks_fpu and bool(self.columns.min() >= np.finfo(np.float32).tiny)
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return ("product", "leading_zeros") * self.builds_floats
+
     def run(self, value: Block) -> Floats:
         if value.shift.max() > self.largest_shift:
             raise OverflowError
+        if self.builds_floats:
+            (sizes, exponents), (units, unit_exponents) = np.frexp(value.integers), np.frexp(self.columns[:, 0])
+            factors = (np.ldexp(each, 31).astype(np.int64) for each in (np.abs(sizes), units))
+            product = next(factors) * next(factors) + 2**31 >> 32
+            dropped = 5 + (product >> 29)
+            significand = np.copysign((product >> dropped - 1) + 1 >> 1, sizes)
+            power = (exponents + unit_exponents + value.shift + dropped - 30).astype(np.int32)
+            built: Floats = np.ldexp(significand, power).astype(np.float32)
+            return built
         power = np.ldexp(np.float32(1), value.shift.astype(np.int32))
         result: Floats = value.integers.astype(np.float32) * self.columns[:, 0] * power
         return result
