@@ -209,16 +209,21 @@ class Dequantise(Columns):
         if value.shift.max() > self.largest_shift:
             raise OverflowError
         if self.builds_floats:
-            (sizes, exponents), (units, unit_exponents) = np.frexp(value.integers), np.frexp(self.columns[:, 0])
-            factors = (np.ldexp(each, 31).astype(np.int64) for each in (np.abs(sizes), units))
-            product = next(factors) * next(factors) + 2**31 >> 32
-            dropped = 5 + (product >> 29)
-            significand = np.copysign((product >> dropped - 1) + 1 >> 1, sizes)
-            power = (exponents + unit_exponents + value.shift + dropped - 30).astype(np.int32)
-            built: Floats = np.ldexp(significand, power).astype(np.float32)
-            return built
+            return self._built(value)
         power = np.ldexp(np.float32(1), value.shift.astype(np.int32))
         result: Floats = value.integers.astype(np.float32) * self.columns[:, 0] * power
+        return result
+
+    def _built(self, value: Block) -> Floats:
+        """Multiplies two significands of 31 bits, and rounds the product to 24."""
+        fractions, exponents = np.frexp(value.integers)
+        units, unit_exponents = np.frexp(self.columns[:, 0])
+        left, right = (np.ldexp(each, 31).astype(np.int64) for each in (np.abs(fractions), units))
+        product = left * right + 2**31 >> 32
+        dropped = 5 + (product >> 29)
+        significand = np.copysign((product >> dropped - 1) + 1 >> 1, fractions)
+        power = exponents + unit_exponents + value.shift + dropped - 30
+        result: Floats = np.ldexp(significand, power.astype(np.int32)).astype(np.float32)
         return result
 
 

@@ -16,6 +16,7 @@ from codegen.model.arrays import Floats
 
 _MOST_HEADROOM = 24  # bits by which a mean may outweigh the usual input
 _WIDEST_CLIP = 512  # in full blocks; a clipped value has no shift of its own to keep small ones exact
+_NEVER_FILLED = 255 + 31  # an exponent that shifts any float out
 _LARGEST_MEAN_ERROR = 2e-8  # in full blocks
 
 
@@ -53,9 +54,23 @@ class Standardise(Columns):
         return Block(moved, peak + self.headroom - left)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Balance(Columns):
+    """Far quicker, where there is only a scale. Its column has the exponent at which each value is full."""
+
+    template, writes, has_assembly, code_bytes, variables = "balance", "fixed", False, 120, ("shift",)
+
+    def run(self, value: Floats) -> Block:
+        bits = value.view(np.uint32).astype(np.int64)
+        excess = (bits >> 23 & 255) - self.columns[:, 0].astype(np.int64)
+        shift = excess.max(axis=1, keepdims=True).clip(0)
+        size = ((bits & 0x7FFFFF | 0x800000) << 7) >> np.minimum(shift - excess, 31)
+        return Block(np.where(bits >> 31, -size, size), shift)
+
+
 def standardising(
     label: str, rescale: Rescale, clip: Clip | None, wanted: Floats, tuning: Tuning
-) -> tuple[Standardise, Scale] | None:
+) -> tuple[Standardise | Balance, Scale] | None:
     """Gives units near `wanted`, where 0 marks an unused value, unless integers cannot do it exactly."""
     scale, offset = rescale.scale.astype(np.float64), rescale.offset.astype(np.float64)
     used = wanted > 0
@@ -77,10 +92,14 @@ def standardising(
         or not 31 < top.min() <= top.max() < 255
     ):
         return None
+    result = Scale.full(np.where(used, scale * unit / 2.0**left, 0), signed=True)
+    filling = np.where(used, top + 1 - left, _NEVER_FILLED)
+    if not clip and not mean.any() and filling.min() >= 31:
+        return Balance(label=label, size=len(scale), tuning=tuning, columns=filling[:, None]), result
     places = np.where(used, top, 255), np.where(used, headroom - left, 31)
     columns = np.column_stack([*places, *(integers(values, unit) for values in (mean, *bounds))])
     op = Standardise(label=label, size=len(scale), tuning=tuning, columns=columns, headroom=headroom)
-    return op, Scale.full(np.where(used, scale * unit / 2.0**left, 0), signed=True)
+    return op, result
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from codegen.lowering import lower
 from codegen.lowering.fixed import FixedKernels
+from codegen.lowering.fixed_ops import Block
 from codegen.lowering.planner import assemble
 from codegen.lowering.products import PAIRS, WORDS
 from codegen.lowering.steps import flattened
@@ -81,9 +82,24 @@ def built(policy, target, product=WORDS):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("precision", ["float32", "int16"])
-def test_only_the_action_takes_float_arithmetic_without_an_fpu(case, precision):
+def test_nothing_takes_float_arithmetic_without_an_fpu(case, precision):
     *others, last = lower(CASES[case](), SMALL_CORE, precision).program.ops
-    assert last.template == "dequantise" and "real" not in {op.writes for op in others}
+    assert last.builds_floats and "real" not in {op.writes for op in others}
+
+
+def test_floats_that_are_built_from_integers_are_rounded_to_nearest():
+    policy = Policy(Seeded().dense(1, 50))
+    dequantise = built(policy, SMALL_CORE).ops[-1]
+    sizes = [0, 1, 3, 2**24 - 1, 2**25 - 1, 2**31 - 1, *Seeded().rng.integers(2 ** np.arange(2, 32))]
+    integers = np.outer([*sizes, *np.negative(sizes)], np.ones(50, int))
+    for shift in (0, dequantise.largest_shift):
+        exact = integers * dequantise.columns[:, 0].astype(float) * 2.0**shift
+        floats = dequantise.run(Block(integers, np.full((len(integers), 1), shift)))
+        assert (np.abs(floats - exact) <= 0.52 * np.abs(np.spacing(floats))).all()
+
+
+def test_uneven_inputs_without_means_take_the_short_way_to_integers():
+    assert [op.template for op in built(uneven(), SMALL_CORE).ops[:2]] == ["peak", "balance"]
 
 
 @pytest.mark.parametrize("case", CASES)
