@@ -15,9 +15,7 @@ _LEAST_SPARE = 4  # registers for weights
 _LONGEST_TURN = 64  # values
 _GUARD_STEPS = 3  # beside one for each value
 _INSTRUCTION_BYTES, _LOOP_BYTES = 4, 6
-_SERIAL_BREAK_BYTES = (
-    8  # serial flash could deliver so many while a load or a jump interrupts its reading of code
-)
+_SERIAL_BREAK_BYTES = 8  # serial flash could deliver so many while a load or a jump interrupts it
 
 
 class Core(NamedTuple):
@@ -36,12 +34,12 @@ class Core(NamedTuple):
         return self.word + 2 - self.is_fused
 
     def room(self, widths: Sequence[int]) -> float:
-        """For code. Serial flash delivers so much in the time that plain loops would take."""
+        """For code. Serial flash delivers so much in the time that plain loops take, as measured."""
         parameters = sum((inputs + 1) * sums for inputs, sums in pairwise(widths))
         if self.has_serial_flash:
             loops = sum(width > 1 for layer in pairwise(widths) for width in layer)
             return max(0.8 * parameters + 90 * loops - 65, 120)
-        return 0.8 * parameters + 3000
+        return 0.8 * parameters + 3000  # within 1.2 times the weights plus 4 KB
 
 
 CORES = {
@@ -100,18 +98,16 @@ def plan_stages(widths: tuple[int, ...], relus: tuple[bool, ...], core: Core) ->
         for stages in _stages(widths, vector, registers):
             for first in _unbeaten(_priced(stage, relus, registers, core) for stage in stages):
                 (stage,) = first.stages
-                rests = (
-                    [Staging(0, 0)] if stage.stores else from_vector(vector + 1 + bool(stage.sums), registers)
-                )
+                following = vector + 1 + bool(stage.sums)
+                rests = [Staging(0, 0)] if stage.stores else from_vector(following, registers)
                 stagings += map(first.then, rests)
         return _unbeaten(stagings)
 
     stagings: list[Staging] = []
     for saved in range(0, len(FLOATS) - len(FREE_FLOATS) + 1, 2):
         bursts, registers = 2 * bool(saved), len(FREE_FLOATS) + saved
-        saving = Staging(
-            2 * saved * core.word + bursts * core.burst, _INSTRUCTION_BYTES * bursts, (), registers
-        )
+        cycles = 2 * saved * core.word + bursts * core.burst
+        saving = Staging(cycles, _INSTRUCTION_BYTES * bursts, (), registers)
         stagings += map(saving.then, from_vector(0, registers))
     room = core.room(widths)  # a byte past it counts as a cycle
     fined = (each._replace(cycles=each.cycles + max(each.code_bytes - room, 0)) for each in stagings)
@@ -147,14 +143,13 @@ def _turn_counts(groups: int, each: int) -> set[int]:
 
 
 def _priced(stage: Stage, relus: Sequence[bool], registers: int, core: Core) -> Staging:
+    """Each part is its cycles and its bytes."""
     spare = registers - stage.registers + _LEAST_SPARE
-
     break_bytes = _SERIAL_BREAK_BYTES * core.has_serial_flash
 
     def moving(words: int, bursts: int = 1, from_flash: bool = True) -> tuple[float, int]:
-        return words * core.word + bursts * core.burst, bursts * (
-            _INSTRUCTION_BYTES + break_bytes * from_flash
-        )
+        each_bytes = _INSTRUCTION_BYTES + break_bytes * from_flash
+        return words * core.word + bursts * core.burst, bursts * each_bytes
 
     def computing(count: int, chained: int) -> tuple[float, int]:
         return max(count, _LATENCY * chained * core.is_fused), _INSTRUCTION_BYTES * count
