@@ -51,13 +51,13 @@ class Settings:
 
     batch: int = _setting("actor-critic", 256, "samples in one gradient step", 2)
     initial_std: float = _setting("actor-critic", 1.0, "exploration, where actions span -1 to 1", 1e-6, 10)
+    stride: int = _setting("actor-critic", 1, "steps that share their noise and count as one", 1, 64)
     critic_hidden: tuple[int, ...] = _setting("actor-critic", (64, 64), "the critic's hidden widths", 1, 4096)
     whitening: bool = _setting("actor-critic", True, "step the critic as if its inputs were uncorrelated")
 
     horizon: int = _setting("bptt", 96, "steps that a gradient is carried back through", 2, 4096)
 
     rollout_steps: int = _setting("ppo", 64, "steps of each environment between updates", 1, 2**16)
-    stride: int = _setting("ppo", 1, "steps that share their noise, and count as one step", 1, 64)
     epochs: int = _setting("ppo", 4, "the actor's passes over each rollout", 1, 1000)
     critic_epochs: int = _setting("ppo", 4, "the critic's, before those; 0 takes them together", 0, 1000)
     least_squares: bool = _setting("ppo", True, "first solve for the critic's last layer")

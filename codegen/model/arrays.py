@@ -27,7 +27,9 @@ def checked(values: ArrayLike, name: str, shape: tuple[int | None, ...], *, boun
         raise CodegenError(f"{name} has shape {list(given.shape)}, but [{expected}] is needed")
     with np.errstate(invalid="ignore"):
         array: Floats = given.astype(np.float32 if given.dtype.str[1:] == "f4" else np.float64, order="C")
-        usable = (np.abs(array) <= FLOAT32_MAX) | (np.isinf(array) & bounds)
+        usable = np.abs(array) <= FLOAT32_MAX
+    if bounds:
+        usable |= np.isinf(array)
     if not usable.all():
         index = np.unravel_index(np.argmin(usable), array.shape)
         raise CodegenError(

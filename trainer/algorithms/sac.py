@@ -1,6 +1,7 @@
 """Soft actor-critic: a replay buffer, a few critics, and a temperature that tunes itself."""
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -99,7 +100,7 @@ class SAC(Learner):
         settings = self.settings
         rng = self.environment.device.generator(settings.seed, 4, self.steps)
         rewards = []
-        for _ in range(_STEPS_PER_ITERATION):
+        for _ in range(0, _STEPS_PER_ITERATION, settings.stride):
             rewards.append(self._collect(rng))
             if self.steps >= settings.random_steps:
                 if not self.reward_scale:
@@ -112,17 +113,28 @@ class SAC(Learner):
     def _collect(self, rng: np.random.Generator) -> Array:
         environment = self.environment
         observed, privileged = environment.observe().copy(), environment.observe_privileged().copy()
-        if self.reward_scale:
-            actions = self._sample(self.actor.evaluate(observed), rng).actions
-        else:
-            actions = 2 * rng.random((len(environment.action_low), environment.count), dtype=np.float32) - 1
-        rewards, terminated, _ = self.episodes.step(actions)
+        actions = self._explore(rng)
+        first = next(actions)
+        rewards, terminated, _ = self.episodes.step(first, actions)
         reached = environment.observe().copy(), environment.observe_privileged()
-        parts = [observed, privileged, actions, rewards[None], ~terminated[None], *reached]
+        parts = [observed, privileged, first, rewards[None], ~terminated[None], *reached]
         self.replay.add(parts, self.episodes.ended)
         self.episodes.restart()
-        self.steps += environment.count
+        self.steps += environment.count * self.settings.stride
         return rewards.copy()
+
+    def _explore(self, rng: np.random.Generator) -> Iterator[Array]:
+        """The actions of one stride."""
+        environment, stride = self.environment, self.settings.stride
+        if not self.reward_scale:
+            shares = rng.random((len(environment.action_low), environment.count), dtype=np.float32)
+            yield from [2 * shares - 1] * stride
+            return
+        sample = self._sample(self.actor.step(environment.observe()), rng)
+        yield sample.actions
+        for _ in range(1, stride):
+            means, _ = _halves(self.actor.step(environment.observe()), environment.agents)
+            yield np.tanh(means + sample.spread)
 
     def _calibrate(self, rng: np.random.Generator) -> None:
         """Takes the scales of the rewards and the inputs from the random steps, and keeps them."""
