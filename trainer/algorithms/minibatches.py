@@ -26,12 +26,14 @@ class Minibatches:
     def __init__(self, settings: Settings, rollout: int, *, recurrent: bool) -> None:
         steps, count = settings.rollout_steps, settings.environments
         parts = math.ceil(steps * count / settings.batch)
-        self._recurrent, self._strides = recurrent, 1 if recurrent else min(parts, steps)
-        width = math.ceil(count / math.ceil(parts / self._strides))
+        self._recurrent, self._parts = recurrent, 1 if recurrent else min(parts, steps)
+        width = math.ceil(count / math.ceil(parts / self._parts))
         self._spans = [slice(left, left + width) for left in range(0, count, width)]
-        rng, size = CPU.generator(settings.seed, 5, rollout), self._strides * len(self._spans)
-        epochs = max(settings.epochs, settings.critic_epochs)
-        self._orders = [rng.permutation(size).tolist() for _ in range(epochs)]
+        size, epochs = self._parts * len(self._spans), max(settings.epochs, settings.critic_epochs)
+        self._orders = [[0]] * epochs
+        if size > 1:
+            rng = CPU.generator(settings.seed, 5, rollout)
+            self._orders = [rng.permutation(size).tolist() for _ in range(epochs)]
 
     def shuffled(self, arrays: list[Array], memory: Array, resets: Array, epochs: int) -> list[Minibatch]:
         batches = self._split(arrays, memory, resets)
@@ -45,8 +47,8 @@ class Minibatches:
             ]
         joined, rows = np.concatenate(arrays, 1).swapaxes(0, 1), adjoining(a.shape[1] for a in arrays)
         wide = (
-            joined[:, first :: self._strides, span].reshape(len(joined), -1)
-            for first in range(self._strides)
+            joined[:, first :: self._parts, span].reshape(len(joined), -1)
+            for first in range(self._parts)
             for span in self._spans
         )
         return [Minibatch([each[part] for part in rows]) for each in wide]

@@ -14,7 +14,7 @@ from codegen import limits
 from codegen.errors import CodegenError
 from codegen.model import Layer
 from codegen.model.arrays import Floats, FloatType
-from trainer.arrays import Array, Device
+from trainer.arrays import Array, Device, adjoining
 from trainer.mirrors import Mirror
 from trainer.nn.trainable import Call, Tape, TrainableLayer, product
 
@@ -25,10 +25,13 @@ _MOST_INPUTS = 64  # solving takes their sixth power
 
 @dataclass(frozen=True, eq=False)
 class Products(Layer):
-    """Of the inputs along some axes, squashed. In `pairs`, the number of axes stands for the constant 1."""
+    """The inputs along some axes, squashed, and then a 1, are the factors.
+
+    Each but the 1 is multiplied by those from itself up to its entry of `ends`.
+    """
 
     axes: Array
-    pairs: Array
+    ends: Array
 
     @classmethod
     def unchanged_by(cls, mirrors: Sequence[Mirror], size: int) -> Products:
@@ -39,7 +42,7 @@ class Products(Layer):
             weighted[np.arange(size), order] += 2**number * signs
         kinds, axes = np.linalg.eigh(weighted)
         kinds = np.append(kinds.round(), 2 ** len(mirrors) - 1)
-        return cls(axes.T / _REACH, np.argwhere(np.triu(kinds[:, None] == kinds))[:-1])
+        return cls(axes.T / _REACH, np.searchsorted(kinds, kinds[:-1], "right"))
 
     @property
     def input_size(self) -> int:
@@ -47,12 +50,18 @@ class Products(Layer):
 
     @property
     def output_size(self) -> int:
-        return len(self.pairs)
+        return self.parts[-1].stop
+
+    @property
+    def parts(self) -> list[slice]:
+        """Of the output, for each factor."""
+        return adjoining(end - first for first, end in enumerate(self.ends.tolist()))
 
     def run(self, x: Floats, dtype: FloatType = np.float64) -> Floats:
         factors = np.insert(_GAIN * np.tanh(x @ self.axes.T, dtype=dtype), self.input_size, 1, -1)
-        result: Floats = factors[..., self.pairs].prod(-1)
-        return result
+        return np.concatenate(
+            [factors[..., [i]] * factors[..., i:end] for i, end in enumerate(self.ends)], -1
+        )
 
 
 class TrainableProducts(TrainableLayer):
@@ -60,17 +69,17 @@ class TrainableProducts(TrainableLayer):
 
     def __init__(self, layer: Products, agents: int, device: Device, dtype: type) -> None:
         super().__init__(layer, agents, device, dtype)
-        self._axes, self._pairs = device.put(layer.axes, dtype), device.put(layer.pairs.T, np.intp)
+        self._axes = device.put(layer.axes, dtype)
 
     def forward(self, tape: Tape) -> list[Call]:
         tape.x, factors = tape.zeros(self.layer.input_size), tape.with_ones(self.layer.input_size)
-        along, (first, second) = factors[..., :-1, :], self._pairs
-        return [
-            product(self._axes, tape.x, along),
-            partial(np.tanh, along, along),
-            partial(np.multiply, along, _GAIN, along),
-            lambda: np.multiply(factors.take(first, -2), factors.take(second, -2), tape.y),
-        ]
+        along = factors[..., :-1, :]
+        calls = [product(self._axes, tape.x, along), partial(np.tanh, along, along)]
+        calls.append(partial(np.multiply, along, _GAIN, along))
+        for first, (end, part) in enumerate(zip(self.layer.ends.tolist(), self.layer.parts, strict=True)):
+            others = factors[..., first:end, :]
+            calls.append(partial(np.multiply, others[..., :1, :], others, tape.y[..., part, :]))
+        return calls
 
     def backward(
         self, dy: Array, tape: Tape, to_input: bool, to_parameters: bool
