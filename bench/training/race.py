@@ -7,6 +7,7 @@ Needs the test extra, and Debian's g++ and libopenblas-dev. One judge scores bot
 import os
 import subprocess
 import time
+import tomllib
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,9 +25,10 @@ from threadpoolctl import threadpool_limits
 from trainer.arrays import Array
 from trainer.environments import Pendulum, Quadrotor, Recipe
 from trainer.models import new_learner
-from trainer.settings import Settings, read_settings
+from trainer.settings import Settings
 
 HERE = Path(__file__).parent
+SETTINGS = tomllib.loads((HERE / "races.toml").read_text())
 HOVER_ACTION = 0.612
 CENTRES = np.array([0, 0, 0, *np.eye(3).ravel(), *[0] * 6, *[HOVER_ACTION] * 4])[:, None]
 SCALES = np.repeat([2, 1, 1, 0.25, 1], [3, 9, 3, 3, 4])[:, None]
@@ -56,38 +58,23 @@ def hovers(act: Act) -> bool:
 @dataclass(frozen=True)
 class Race:
     environment: str
-    settings: dict[str, object]
     passes: Callable[[Act], bool]
     widths: tuple[int, ...]  # of RLtools' actor
     wrap: Callable[[Act, Array], Array]
 
 
 RACES = {
-    "pendulum_ppo": Race("pendulum", {}, swings_up, (3, 16, 1), lambda net, x: net(x)),
-    "pendulum_sac": Race(
-        "pendulum", {"algorithm": "sac"}, swings_up, (3, 16, 16, 2), lambda net, x: np.tanh(net(x)[:1])
-    ),
+    "pendulum_ppo": Race("pendulum", swings_up, (3, 16, 1), lambda net, x: net(x)),
+    "pendulum_sac": Race("pendulum", swings_up, (3, 16, 16, 2), lambda net, x: np.tanh(net(x)[:1])),
     "hover_ppo": Race(
-        "quadrotor",
-        read_settings(HERE / "plain_hover.toml"),
-        hovers,
-        (22, 32, 4),
-        lambda net, x: net((x - CENTRES) * SCALES) + HOVER_ACTION,
+        "quadrotor", hovers, (22, 32, 4), lambda net, x: net((x - CENTRES) * SCALES) + HOVER_ACTION
     ),
 }
-# What suits our trainer better without the built-in symmetries.
-UNAIDED: dict[str, dict[str, object]] = {
-    "pendulum_ppo": {
-        **{"environments": 80, "rollout_steps": 17, "batch": 454, "hidden": (24,), "critic_hidden": (60,)},
-        **{"actor_rate": 6.5, "gae_lambda": 0.72, "clip": 0.69, "initial_std": 4.6},
-        **{"epochs": 2, "saturation": 0.011},
-    },
-}
 
 
-def ours(race: Race, seed: int, **changes: object) -> Iterator[Snapshot]:
+def ours(race: Race, settings: dict[str, object], seed: int) -> Iterator[Snapshot]:
     recipe, began, seconds = Recipe(race.environment), time.process_time(), 0.0
-    learner = new_learner(recipe.build(recipe.settings(race.settings | changes | {"seed": seed})))
+    learner = new_learner(recipe.build(recipe.settings(settings | {"seed": seed})))
     while not learner.finished:
         learner.iterate()
         seconds += time.process_time() - began
@@ -95,11 +82,12 @@ def ours(race: Race, seed: int, **changes: object) -> Iterator[Snapshot]:
         began = time.process_time()
 
 
-def build(name: str, program: Path) -> None:
+def build(name: str, program: Path, *, long_step: bool) -> Path:
     headers = distribution("rltools").locate_file("rltools/external/rl_tools/include")
     flags = ["-std=c++17", "-O3", "-march=native", "-ffast-math", "-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS"]
-    source = [f"-D{name.upper()}", f"-I{headers}", HERE / "rltools_train.cpp"]
+    source = [f"-D{name.upper()}", f"-DLONG_STEP={long_step:d}", f"-I{headers}", HERE / "rltools_train.cpp"]
     subprocess.run(["g++", *flags, *source, "-lopenblas", "-o", program], check=True)
+    return program
 
 
 def perceptron(widths: tuple[int, ...], numbers: Array, x: Array) -> Array:
@@ -129,14 +117,12 @@ def first_pass(race: Race, snapshots: Iterator[Snapshot]) -> tuple[float, float]
 def run(name: str, seeds: int) -> None:
     race = RACES[name]
     with TemporaryDirectory() as folder:
-        build(name, program := Path(folder, name))
         trainers = {
-            "RLtools": partial(rltools, race, program),
-            "ours": partial(ours, race),
-            "ours, without symmetries or trim": partial(
-                ours, race, symmetry=False, trim=False, **UNAIDED.get(name, {})
-            ),
+            who: partial(rltools, race, build(name, Path(folder, who), long_step=long_step))
+            for who, long_step in (("RLtools", False), ("RLtools, longer step", True))
         }
+        for who, changes in SETTINGS[name].items():
+            trainers[who] = partial(ours, race, SETTINGS[name]["ours"] | changes)
         # They take turns, so that a busy spell of the machine slows them alike.
         rows = [[first_pass(race, train(seed)) for train in trainers.values()] for seed in range(seeds)]
     theirs = median(row[0][0] for row in rows)

@@ -41,6 +41,7 @@ template <typename D> void free(D&, Task&) {}
 template <typename D> void init(D& device, Task& task) {
     rlt::init(device, task.simulator);
     task.simulator.parameters.mdp.init.max_angle = 1;
+    task.simulator.parameters.integration.dt = by_step(0.01, 0.02);
 }
 
 template <typename D, typename R>
@@ -81,8 +82,8 @@ float reward(D& device, Task& task, const Task::Parameters& parameters, const Ta
              const Task::State& s, R& rng) {
     const float* q = s.orientation;
     const float tilt = std::sqrt(q[1] * q[1] + q[2] * q[2]), yaw = std::abs(q[3]);
-    const float earned = 1.65f - norm(s.position) - 0.13f * norm(s.linear_velocity) - 0.1f * tilt - 0.92f * yaw;
-    return terminated(device, task, parameters, s, rng) ? 0 : 0.042f * earned;
+    const float earned = 1.46f - norm(s.position) - 0.1f * norm(s.linear_velocity) - 0.09f * tilt - 1.06f * yaw;
+    return terminated(device, task, parameters, s, rng) ? 0 : by_step(0.042f, 0.086f) * earned;
 }
 
 template <typename D, size_t N, typename O, typename R>
