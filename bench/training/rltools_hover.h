@@ -82,8 +82,9 @@ float reward(D& device, Task& task, const Task::Parameters& parameters, const Ta
              const Task::State& s, R& rng) {
     const float* q = s.orientation;
     const float tilt = std::sqrt(q[1] * q[1] + q[2] * q[2]), yaw = std::abs(q[3]);
-    const float earned = 1.46f - norm(s.position) - 0.1f * norm(s.linear_velocity) - 0.09f * tilt - 1.06f * yaw;
-    return terminated(device, task, parameters, s, rng) ? 0 : by_step(0.042f, 0.086f) * earned;
+    const float turned = by_step(0.135f, 0.086f) * tilt + by_step(1.32f, 1.06f) * yaw;
+    const float earned = by_step(1.63f, 1.46f) - norm(s.position) - 0.1f * norm(s.linear_velocity) - turned;
+    return terminated(device, task, parameters, s, rng) ? 0 : by_step(0.0365f, 0.086f) * earned;
 }
 
 template <typename D, size_t N, typename O, typename R>

@@ -40,12 +40,13 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, size_t, Task> {
     static constexpr size_t STEP_LIMIT = 300, EPISODE_STEP_LIMIT = by_step(150, 50);
     static constexpr size_t ACTOR_NUM_LAYERS = 2, ACTOR_HIDDEN_DIM = 32, CRITIC_HIDDEN_DIM = 32;
     struct OPTIMIZER_PARAMETERS : Adam {
-        static constexpr float ALPHA = by_step(0.0045, 0.00615), BETA_1 = by_step(0.835, 0.803), BETA_2 = 0.993;
+        static constexpr float ALPHA = by_step(0.0051, 0.00615), BETA_1 = by_step(0.83, 0.8), BETA_2 = 0.992;
     };
     struct PPO_PARAMETERS : ppo::DefaultParameters<Types, size_t, BATCH_SIZE> {
         static constexpr size_t N_EPOCHS = 1;
-        static constexpr float GAMMA = by_step(0.982, 0.968), LAMBDA = by_step(0.953, 0.933), EPSILON_CLIP = 0.25;
-        static constexpr float INITIAL_ACTION_STD = by_step(1.39, 0.685), ACTION_ENTROPY_COEFFICIENT = 0;
+        static constexpr float GAMMA = by_step(0.979, 0.968), LAMBDA = by_step(0.953, 0.933);
+        static constexpr float EPSILON_CLIP = by_step(0.325, 0.253);
+        static constexpr float INITIAL_ACTION_STD = by_step(1.19, 0.685), ACTION_ENTROPY_COEFFICIENT = 0;
     };
 };
 #else
