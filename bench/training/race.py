@@ -130,7 +130,7 @@ def run(name: str, seeds: int) -> None:
         seconds, steps = map(median, zip(*results, strict=True))
         passing = sum(taken < inf for taken, _ in results)
         print(
-            f"| {name} | {who} | {seconds:.3f} | {steps:,.0f} | {passing} | {theirs / seconds:.2f}x |",
+            f"| {name} | {who} | {seconds:.4f} | {steps:,.0f} | {passing} | {theirs / seconds:.2f}x |",
             flush=True,
         )
 
@@ -140,6 +140,8 @@ if __name__ == "__main__":
     parser.add_argument("races", nargs="*", default=list(RACES), metavar="RACE", help=", ".join(RACES))
     parser.add_argument("--seeds", type=int, default=20)
     given = parser.parse_args()
+    # On a second hardware thread of its core, RLtools would be slowed by the judge.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with threadpool_limits(1):
         for race_name in given.races:
             run(race_name, given.seeds)
