@@ -50,7 +50,7 @@ class Products(Layer):
 
     @property
     def output_size(self) -> int:
-        return self.parts[-1].stop
+        return int(self.parts[-1].stop)
 
     @property
     def parts(self) -> list[slice]:
@@ -74,7 +74,7 @@ class TrainableProducts(TrainableLayer):
     def forward(self, tape: Tape) -> list[Call]:
         tape.x, factors = tape.zeros(self.layer.input_size), tape.with_ones(self.layer.input_size)
         along = factors[..., :-1, :]
-        calls = [product(self._axes, tape.x, along), partial(np.tanh, along, along)]
+        calls: list[Call] = [product(self._axes, tape.x, along), partial(np.tanh, along, along)]
         calls.append(partial(np.multiply, along, _GAIN, along))
         for first, (end, part) in enumerate(zip(self.layer.ends.tolist(), self.layer.parts, strict=True)):
             others = factors[..., first:end, :]
