@@ -83,8 +83,9 @@ class Episodes:
         earned, failed = outcome.rewards.copy(), outcome.terminated.copy()  # the step may overwrite them
         late = None if outcome.truncated is None else outcome.truncated.copy()
         rewards, terminated, timed_out = self.environment.step(self._scaled(actions))
-        earned = np.where(failed, earned, earned + rewards)
-        return Outcome(earned, failed | terminated, timed_out if late is None else late | timed_out)
+        if timed_out is not None:
+            late = timed_out if late is None else late | timed_out
+        return Outcome(np.where(failed, earned, earned + rewards), failed | terminated, late)
 
     def restart(self) -> None:
         if self._some_ended:

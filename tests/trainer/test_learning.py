@@ -12,6 +12,7 @@ import codegen
 import trainer
 from bench.training.compiled import flying
 from bench.training.pendulums import gymnasium_return
+from bench.training.race import SETTINGS, hovers
 from codegen import CodegenError
 from codegen.model import Clip, Policy, Rescale, SampleAndSquash, Sequential, TD3Sampling
 from codegen.model.airframe import CRAZYFLIE
@@ -26,6 +27,11 @@ REORDERED = "Position.LinearVelocity.OrientationRotationMatrix.AngularVelocity.A
 @pytest.mark.parametrize("options", [{"seed": 0}, {"seed": 1}, {"algorithm": "sac"}])
 def test_the_default_pendulum_passes_in_gymnasium(options):
     assert gymnasium_return(trainer.train("pendulum", **options).policy) >= -200
+
+
+def test_strides_and_a_quadratic_critic_learn_to_hover_from_few_steps():
+    policy = trainer.train("quadrotor", **SETTINGS["hover_ppo"]["ours"] | {"steps": 100_000}).policy
+    assert hovers(lambda observations: policy.run(observations.T[None])[0].T.astype(np.float32))
 
 
 @pytest.mark.parametrize("recurrent_critic", [False, True])

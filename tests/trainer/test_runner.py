@@ -13,6 +13,7 @@ from trainer.algorithms.minibatches import Minibatches
 from trainer.algorithms.replay import Replay
 from trainer.algorithms.runner import Runner
 from trainer.environments import Pendulum, Quadrotor, Recipe
+from trainer.episodes import Episodes
 from trainer.models import new_learner
 from trainer.nn import Network
 from trainer.nn.products import Products
@@ -74,6 +75,24 @@ def test_within_a_stride_the_policy_acts_at_each_step_and_only_its_noise_is_held
 def test_a_strides_steps_all_count():
     ppo = new_learner(Pendulum(Settings(environments=4, rollout_steps=5, stride=3)))
     assert ppo.iterate()["steps"] == 60
+
+
+def test_a_time_limit_within_a_stride_ends_the_episode():
+    class Hasty(Counter):
+        def advance(self, actions):
+            outcome = super().advance(actions)
+            return outcome._replace(truncated=np.ones(1, bool)) if self.state[0, 0] == 1 else outcome
+
+    _, terminated, truncated = Episodes(Hasty(Settings(environments=1))).step(np.zeros(1), [np.zeros(1)])
+    assert truncated.all() and not terminated.any()
+
+
+def test_sac_remembers_a_stride_as_one_transition():
+    sac = new_learner(Counter(Settings(algorithm="sac", environments=1, stride=2, random_steps=4, batch=4)))
+    assert sac.iterate()["steps"] == 8 and sac.optimisers[0].steps
+    batch = sac.replay.sample(np.random.default_rng(0), 64)
+    transitions = zip(batch.observed[0], batch.rewards[0], batch.next_observed[0], strict=True)
+    assert set(transitions) == {(0, 1 + 2, 2), (2, 3 + 4, 4), (4, 5 + 6, 6)}
 
 
 @pytest.mark.parametrize(

@@ -26,10 +26,10 @@ class Minibatches:
     def __init__(self, settings: Settings, rollout: int, *, recurrent: bool) -> None:
         steps, count = settings.rollout_steps, settings.environments
         parts = math.ceil(steps * count / settings.batch)
-        self._recurrent, self._parts = recurrent, 1 if recurrent else min(parts, steps)
-        width = math.ceil(count / math.ceil(parts / self._parts))
+        self._recurrent, self._apart = recurrent, 1 if recurrent else min(parts, steps)
+        width = math.ceil(count / math.ceil(parts / self._apart))
         self._spans = [slice(left, left + width) for left in range(0, count, width)]
-        size, epochs = self._parts * len(self._spans), max(settings.epochs, settings.critic_epochs)
+        size, epochs = self._apart * len(self._spans), max(settings.epochs, settings.critic_epochs)
         self._orders = [[0]] * epochs
         if size > 1:
             rng = CPU.generator(settings.seed, 5, rollout)
@@ -47,8 +47,8 @@ class Minibatches:
             ]
         joined, rows = np.concatenate(arrays, 1).swapaxes(0, 1), adjoining(a.shape[1] for a in arrays)
         wide = (
-            joined[:, first :: self._parts, span].reshape(len(joined), -1)
-            for first in range(self._parts)
+            joined[:, first :: self._apart, span].reshape(len(joined), -1)
+            for first in range(self._apart)
             for span in self._spans
         )
         return [Minibatch([each[part] for part in rows]) for each in wide]

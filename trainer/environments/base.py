@@ -28,6 +28,7 @@ class Environment(ABC):
     """Many environments side by side. Arrays are [features, environments], in the task's own units.
 
     An episode goes on until `reset`, so what is observed after its last step is its true last observation.
+    Under a `stride`, it may go on for the rest of that, which then counts for nothing.
     With several agents, observations and actions hold one equal slice for each.
     """
 
