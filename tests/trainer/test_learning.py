@@ -30,7 +30,7 @@ def test_the_default_pendulum_passes_in_gymnasium(options):
 
 
 def test_strides_and_a_quadratic_critic_learn_to_hover_from_few_steps():
-    policy = trainer.train("quadrotor", **SETTINGS["hover_ppo"]["ours"] | {"steps": 100_000}).policy
+    policy = trainer.train("quadrotor", **SETTINGS["hover_ppo"]["ours"] | {"learning_rate": 0.008}).policy
     assert hovers(lambda observations: policy.run(observations.T[None])[0].T.astype(np.float32))
 
 
