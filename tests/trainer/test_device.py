@@ -28,7 +28,7 @@ def cupy(monkeypatch):
     [
         ("pendulum", {"activation": "elu", "recurrent_critic": True, "weight_decay": 0.1}),
         ("pendulum", {"algorithm": "sac", "random_steps": 64, "updates": 1}),
-        ("quadrotor", {"stride": 2, "quadratic_critic": True, "least_squares": True}),
+        ("quadrotor", {"stride": 2, "quadratic_critic": True, "least_squares": True, "clip_errors": False}),
         ("quadrotor", {"airframe": "family", "task": "track"}),
         ("quadrotor", {"init": raptor(), "critic_warmup": 0}),
     ],

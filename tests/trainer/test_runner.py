@@ -87,6 +87,16 @@ def test_a_time_limit_within_a_stride_ends_the_episode():
     assert truncated.all() and not terminated.any()
 
 
+def test_sac_remembers_the_noisy_observation_that_it_acted_on():
+    sac = new_learner(
+        Quadrotor(Settings(algorithm="sac", environments=1, random_steps=0, updates=1, batch=4))
+    )
+    step, seen = sac.actor.step, []
+    sac.actor.step = lambda observed: seen.append(observed[:, 0].copy()) or step(observed)
+    sac.iterate()
+    assert np.array_equal(sac.replay.rows[1:8, :22], seen)
+
+
 def test_sac_remembers_a_stride_as_one_transition():
     sac = new_learner(Counter(Settings(algorithm="sac", environments=1, stride=2, random_steps=4, batch=4)))
     assert sac.iterate()["steps"] == 8 and sac.optimisers[0].steps

@@ -113,7 +113,7 @@ class SAC(Learner):
     def _collect(self, rng: np.random.Generator) -> Array:
         environment = self.environment
         observed, privileged = environment.observe().copy(), environment.observe_privileged().copy()
-        actions = self._explore(rng)
+        actions = self._explore(observed, rng)
         first = next(actions)
         rewards, terminated, _ = self.episodes.step(first, actions)
         reached = environment.observe().copy(), environment.observe_privileged()
@@ -123,14 +123,14 @@ class SAC(Learner):
         self.steps += environment.count * self.settings.stride
         return rewards.copy()
 
-    def _explore(self, rng: np.random.Generator) -> Iterator[Array]:
+    def _explore(self, observed: Array, rng: np.random.Generator) -> Iterator[Array]:
         """The actions of one stride."""
         environment, stride = self.environment, self.settings.stride
         if not self.reward_scale:
             shares = rng.random((len(environment.action_low), environment.count), dtype=np.float32)
             yield from [2 * shares - 1] * stride
             return
-        sample = self._sample(self.actor.step(environment.observe()), rng)
+        sample = self._sample(self.actor.step(observed), rng)
         yield sample.actions
         for _ in range(1, stride):
             means, _ = _halves(self.actor.step(environment.observe()), environment.agents)

@@ -164,7 +164,8 @@ class Quadrotor(Environment):
         return Outcome(self.reward(state) * flying, ~flying)
 
     def observe(self) -> Array:
-        observations = self._seen(self.state)
+        rows = self._seen_rows
+        observations = self._seen(self.state) if rows is None else self.state.all.take(rows, 0)
         if self.settings.noise:
             observations += self.noises() * self.state.noise
         return observations
@@ -196,8 +197,6 @@ class Quadrotor(Environment):
         return self.device.put([row for t in terms for row in self.state.rows[t.quantity][: t.size]], np.intp)
 
     def _seen(self, state: State) -> Array:
-        if self._seen_rows is not None:
-            return state.all.take(self._seen_rows, 0)
         interface = self.interface
         now = state.situation()
         if "target_acceleration" in interface.quantities:
